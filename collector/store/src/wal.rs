@@ -10,6 +10,7 @@ use arrow::array::RecordBatch;
 use arrow::ipc::reader::StreamReader;
 use arrow::ipc::writer::StreamWriter;
 use porthole_schema::{Batches, Table};
+use zstd::bulk::Compressor;
 
 use crate::error::At;
 use crate::state::{Commit, Section, SegmentId};
@@ -22,6 +23,8 @@ pub struct Appender {
     path: PathBuf,
     file: File,
     end: u64,
+    /// Making one costs more than compressing most commits.
+    compressor: Compressor<'static>,
 }
 
 /// It stays readable even if it is then flushed and removed.
@@ -40,16 +43,20 @@ impl Appender {
             .and_then(|file| file.lock().map(|()| file))
             .at("make", &path)?;
         store.sync_folder(&store.root.join("wal"))?;
-        Ok(Self { id, path, file, end: 0 })
+        let compressor = Compressor::new(1).at("make", &path)?;
+        Ok(Self { id, path, file, end: 0, compressor })
     }
 
     /// Writes after what was last kept, so a commit that is tried again takes no more room.
-    pub fn write_durably(&self, store: &Store, batches: &Batches) -> Result<Vec<Section>> {
+    pub fn write_durably(&mut self, store: &Store, batches: &Batches) -> Result<Vec<Section>> {
         let mut bytes = if self.end == 0 { MAGIC.to_vec() } else { Vec::new() };
         let mut sections = Vec::new();
         for (table, batch) in &batches.tables {
             let start = bytes.len() as u64;
-            frame::append(&mut bytes, &encode(batch).at("write", &self.path)?);
+            frame::append(
+                &mut bytes,
+                &encode(batch, &mut self.compressor).at("write", &self.path)?,
+            );
             let (offset, length) = (self.end + start, bytes.len() as u64 - start);
             let (table, rows) = (table.name.to_owned(), batch.num_rows() as u64);
             sections.push(Section { table, rows, offset, length });
@@ -102,11 +109,11 @@ impl Segment {
     }
 }
 
-fn encode(batch: &RecordBatch) -> io::Result<Vec<u8>> {
+fn encode(batch: &RecordBatch, compressor: &mut Compressor) -> io::Result<Vec<u8>> {
     let mut stream =
         StreamWriter::try_new(Vec::new(), batch.schema_ref()).map_err(io::Error::other)?;
     stream.write(batch).map_err(io::Error::other)?;
-    zstd::bulk::compress(&stream.into_inner().map_err(io::Error::other)?, 1)
+    compressor.compress(&stream.into_inner().map_err(io::Error::other)?)
 }
 
 fn decode(payload: &[u8]) -> Option<RecordBatch> {

@@ -69,6 +69,13 @@ pub fn current_task() -> u64 {
     unsafe { bpf_get_current_task() }
 }
 
+/// A field of the current task. A helper call would cost more than the rest of a counted syscall.
+#[inline(always)]
+pub fn of_current_task(offset: u64) -> u32 {
+    // SAFETY: the verifier checks this load against the kernel's BTF.
+    unsafe { *helper::bpf_get_current_task_btf().byte_add(offset as usize).cast() }
+}
+
 /// The `struct file` behind one of the current task's descriptors, or 0.
 #[inline(never)]
 pub fn file_of(fd: u32) -> u64 {

@@ -1,7 +1,6 @@
 //! Which processes are watched, and their starts and ends.
 
 use aya_ebpf::bindings::BPF_NOEXIST;
-use aya_ebpf::helpers::bpf_get_current_pid_tgid;
 use aya_ebpf::helpers::generated::bpf_get_current_cgroup_id;
 use aya_ebpf::macros::btf_tracepoint;
 use aya_ebpf::programs::BtfTracePointContext;
@@ -9,7 +8,7 @@ use aya_log_ebpf::warn;
 use porthole_abi::kernel::{Exit, Fork, Process, counter, kind};
 use porthole_abi::slot;
 
-use crate::kernel::{at, current_task, follow, read};
+use crate::kernel::{at, current_task, follow, of_current_task, read};
 use crate::maps::{PROCESSES, SETTINGS, count, entry, load};
 use crate::record::{Memory, Program, Scratch};
 use crate::{path, syscall};
@@ -25,7 +24,7 @@ static NEW: Process = Process {
 
 #[inline(always)]
 fn current_tgid() -> u32 {
-    (bpf_get_current_pid_tgid() >> 32) as u32
+    of_current_task(at!(task_tgid))
 }
 
 /// The current process, if it is watched. An io_uring worker is a thread of its owner.

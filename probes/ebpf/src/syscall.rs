@@ -9,7 +9,7 @@ use porthole_abi::kernel::{
 };
 use porthole_abi::{FileOp, slot};
 
-use crate::kernel::{at, current_task, read_user};
+use crate::kernel::{at, current_task, of_current_task, read_user};
 use crate::maps::{SETTINGS, action, increment, load};
 use crate::path::AT_FDCWD;
 use crate::record::{Memory, Program, Scratch, bounded};
@@ -31,12 +31,7 @@ const TIOCLINUX: u32 = 0x541c;
 
 #[inline(always)]
 fn is_compat() -> bool {
-    // SAFETY: the verifier checks this load against the kernel's BTF. A helper call would cost
-    // more than the rest of a counted syscall.
-    unsafe {
-        *bpf_get_current_task_btf().byte_add(at!(task_status) as usize).cast::<u32>() & TS_COMPAT
-            != 0
-    }
+    of_current_task(at!(task_status)) & TS_COMPAT != 0
 }
 
 #[inline(always)]

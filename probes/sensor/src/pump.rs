@@ -15,8 +15,8 @@ use crate::losses::Losses;
 use crate::monotonic_ns;
 use crate::ring::Reader;
 
-/// The longest that a record waits in its ring.
-const TIMER_MS: u8 = 40;
+/// The longest that a record waits to be sent. Each batch wakes the host, so few are sent sooner.
+const TIMER_MS: u64 = 40;
 const BATCH_BYTES: usize = 128 << 10;
 const RECORDS_PER_ROUND: usize = 4096;
 /// How often losses and traffic are reported. The batch is the sensor's heartbeat too.
@@ -46,6 +46,7 @@ impl Pump<'_> {
         let mut rings = [self.probes.vital.reader(), self.probes.bulk.reader()];
         let mut decoder = Decoder::new(self.probes);
         let mut last_tick = monotonic_ns();
+        let mut last_sent = last_tick;
         let mut losses = Losses::new(last_tick, self.whole_machine);
         let (mut number, mut ticks, mut finishing) = (0, 0, false);
         loop {
@@ -61,15 +62,21 @@ impl Pump<'_> {
                 losses.report(self.probes, now, &mut decoder.batch)?;
                 self.logger.flush();
             }
-            if tick || !decoder.batch.bytes.is_empty() {
+            let is_due = now - last_sent >= TIMER_MS * 1_000_000;
+            let waiting = decoder.batch.bytes.len();
+            if tick || waiting >= BATCH_BYTES || (is_due && waiting > 0) {
                 self.send(&mut number, &mut decoder.batch)?;
+            }
+            if is_due {
+                last_sent = now;
             }
             if last {
                 return Ok(());
             }
             if emptied {
                 let mut ready = [EpollEvent::empty(); 3];
-                let count = epoll.wait(&mut ready, TIMER_MS).unwrap_or(0);
+                let left = TIMER_MS - (now - last_sent) / 1_000_000;
+                let count = epoll.wait(&mut ready, left as u8).unwrap_or(0);
                 finishing = ready[..count].iter().any(|event| event.data() == FINISHED);
             }
         }

@@ -5,7 +5,7 @@ use porthole_abi::kernel::{self, Header, tag};
 use porthole_abi::wire::{Bytes, Exec, StdinKind, What};
 
 use super::hashes::Hashes;
-use super::paths::Located;
+use super::paths::{Linkless, Located};
 use super::record::Fields;
 use super::{Batch, errno_of};
 
@@ -29,7 +29,15 @@ pub fn report(
     batch: &mut Batch,
 ) {
     let errno = errno_of(-i64::from(exec.errno));
-    let named = || Located::named(fields.get(tag::NAME), fields.get(tag::BASE), Some(errno), true);
+    let named = || {
+        Located::named(
+            fields.get(tag::NAME),
+            fields.get(tag::BASE),
+            Some(errno),
+            true,
+            &mut Linkless::default(),
+        )
+    };
     let exe = fields.get(tag::TARGET).map_or_else(named, Located::walked);
     let script = if exec.is_script != 0 { named() } else { Located::UNREADABLE };
     let cwd = fields.get(tag::CWD).map_or(Located::UNREADABLE, Located::walked);

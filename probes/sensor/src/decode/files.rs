@@ -4,7 +4,7 @@ use porthole_abi::kernel::{Call, Resolved, tag};
 use porthole_abi::wire::{Bytes, File, What};
 use porthole_abi::{FileOp, kernel::Header};
 
-use super::paths::Located;
+use super::paths::{Linkless, Located};
 use super::record::{Fields, Value};
 use super::{Batch, errno_of};
 use crate::load::calls::{FileCall, Role, hooked_as};
@@ -42,6 +42,7 @@ pub fn syscall(
     call: &Call,
     fields: Fields,
     hint: Option<Hint>,
+    linkless: &mut Linkless,
     batch: &mut Batch,
 ) {
     let Some(known) = FileCall::of(call.slot) else { return };
@@ -69,7 +70,7 @@ pub fn syscall(
         outcome: call.outcome,
         on_link_itself: known.name.starts_with('l'),
     };
-    operation.report(header, hint, batch);
+    operation.report(header, hint, linkless, batch);
 }
 
 impl Operation<'_> {
@@ -89,7 +90,17 @@ impl Operation<'_> {
         }
     }
 
-    pub fn report(&self, header: &Header, hint: Option<Hint>, batch: &mut Batch) {
+    pub fn report(
+        &self,
+        header: &Header,
+        hint: Option<Hint>,
+        linkless: &mut Linkless,
+        batch: &mut Batch,
+    ) {
+        use FileOp::{Link, Mount, Rename, Symlink, Umount};
+        if matches!(self.op, Symlink | Link | Rename | Mount | Umount) {
+            linkless.forget();
+        }
         let (is_open, succeeded) = (self.op == FileOp::Open, self.errno == Some(0));
         // After a drop, the hint may belong to a call whose own record was lost.
         let hint = hint.filter(|hint| {
@@ -110,9 +121,13 @@ impl Operation<'_> {
             Some(target) => Located::walked(target),
             // A handle names no path, and its descriptor is only some folder on the same mount.
             None if is_open && name.is_none() => Located::UNREADABLE,
-            None => {
-                Located::named(name, base(tag::BASE, name), self.errno, self.follows_last_link())
-            }
+            None => Located::named(
+                name,
+                base(tag::BASE, name),
+                self.errno,
+                self.follows_last_link(),
+                linkless,
+            ),
         };
         if succeeded
             && hint.is_some()
@@ -123,9 +138,13 @@ impl Operation<'_> {
         let second = match hooked.get(tag::SECOND_TARGET) {
             Some(target) => Located::walked(target),
             None if second_name.is_none() => Located::UNREADABLE,
-            None => {
-                Located::named(second_name, base(tag::SECOND_BASE, second_name), self.errno, false)
-            }
+            None => Located::named(
+                second_name,
+                base(tag::SECOND_BASE, second_name),
+                self.errno,
+                false,
+                linkless,
+            ),
         };
 
         let file_mode = match &hint {

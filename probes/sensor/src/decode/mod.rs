@@ -41,6 +41,9 @@ pub struct Decoder<'a> {
     processes: BTreeMap<u64, Watched>,
     hashes: hashes::Hashes<'a>,
     flows: flows::Flows,
+    linkless: paths::Linkless,
+    /// The count of dropped records, as of the last one.
+    drops: u32,
     pub batch: Batch,
 }
 
@@ -52,6 +55,8 @@ impl<'a> Decoder<'a> {
             processes: BTreeMap::new(),
             hashes,
             flows: flows::Flows::new(),
+            linkless: paths::Linkless::default(),
+            drops: 0,
             batch: Batch::default(),
         }
     }
@@ -62,6 +67,10 @@ impl<'a> Decoder<'a> {
 
     fn try_decode(&mut self, mut rest: &[u8]) -> Option<()> {
         let header: &Header = &take(&mut rest)?;
+        let after_drop = std::mem::replace(&mut self.drops, header.drops) != header.drops;
+        if after_drop || matches!(header.kind, kind::URING_SUBMITTED | kind::URING_DONE) {
+            self.linkless.forget();
+        }
         let batch = &mut self.batch;
         // A socket outlives its process, which must not be remembered again.
         let mut ended = Watched::default();
@@ -115,7 +124,14 @@ impl<'a> Decoder<'a> {
             }
             kind::FILE => {
                 let hint = process.hints.remove(&header.thread);
-                files::syscall(header, &take(&mut rest)?, Fields::parse(rest), hint, batch);
+                files::syscall(
+                    header,
+                    &take(&mut rest)?,
+                    Fields::parse(rest),
+                    hint,
+                    &mut self.linkless,
+                    batch,
+                );
             }
             kind::SOCKET => {
                 self.flows.observe(
@@ -147,6 +163,8 @@ impl<'a> Decoder<'a> {
 
     /// Reports what living processes have gathered. After the `last` tick nothing more is reported.
     pub fn tick(&mut self, now: u64, with_counts: bool, last: bool) {
+        // Somebody outside the workload may have made a link.
+        self.linkless.forget();
         let batch = &mut self.batch;
         for (&serial, process) in &mut self.processes {
             let header = &Header {

@@ -1,16 +1,52 @@
 //! Paths, from the kernel's walk or else from a name and the folder that it is relative to.
 
+use std::collections::HashSet;
 use std::ffi::OsStr;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 
 use porthole_abi::wire::{Bytes, PathSource};
 use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, openat2};
+use rustix::io::Errno;
 
 use super::record::Value;
 
 /// As in the kernel.
 const LINK_LIMIT: usize = 40;
 const CUT_MARK: &[u8] = "…".as_bytes();
+
+/// Bounds [`Linkless`].
+const REMEMBERED_BYTES: usize = 256 << 10;
+
+/// Paths that were just seen to have no link in them. Compilers and interpreters try the same
+/// missing files over and over, and looking at each again was most of the sensor's work.
+#[derive(Default)]
+pub struct Linkless {
+    paths: HashSet<Vec<u8>>,
+    bytes: usize,
+}
+
+impl Linkless {
+    /// For whenever a link may have appeared.
+    pub fn forget(&mut self) {
+        self.paths.clear();
+        self.bytes = 0;
+    }
+
+    fn holds_for(&mut self, path: &[u8], follow_last: bool) -> bool {
+        if self.paths.contains(path) {
+            return true;
+        }
+        let flags = OFlags::PATH
+            | OFlags::CLOEXEC
+            | if follow_last { OFlags::empty() } else { OFlags::NOFOLLOW };
+        let error = openat2(CWD, path, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS).err();
+        if error == Some(Errno::NOENT) && self.bytes < REMEMBERED_BYTES {
+            self.bytes += path.len();
+            self.paths.insert(path.to_vec());
+        }
+        error != Some(Errno::LOOP)
+    }
+}
 
 pub struct Located {
     pub path: Option<Vec<u8>>,
@@ -62,6 +98,7 @@ impl Located {
         base: Option<Value>,
         errno: Option<u32>,
         follow_last: bool,
+        linkless: &mut Linkless,
     ) -> Self {
         let Some(base) = base else { return Self::UNREADABLE };
         let errno = errno.map(|errno| errno as i32);
@@ -77,10 +114,11 @@ impl Located {
         let cut = folder.cut || name.is_some_and(|name| name.is_cut());
         let folder = folder.path.unwrap_or_default();
         let can_look = base.head.sensors_root != 0 && !cut && folder.starts_with(b"/");
-        let (path, source) = match can_look.then(|| look_up(&folder, text, follow_last)).flatten() {
-            Some(found) => found,
-            None => (join(&folder, text), PathSource::Joined),
-        };
+        let (path, source) =
+            match can_look.then(|| look_up(&folder, text, follow_last, linkless)).flatten() {
+                Some(found) => found,
+                None => (join(&folder, text), PathSource::Joined),
+            };
         Self { path: Some(path), source, inode: None, cut }
     }
 }
@@ -114,15 +152,16 @@ fn join(folder: &[u8], name: &[u8]) -> Vec<u8> {
 }
 
 /// Like [`join`], but through the links that are there now. `None` if they go round in a circle.
-fn look_up(folder: &[u8], name: &[u8], follow_last: bool) -> Option<(Vec<u8>, PathSource)> {
+fn look_up(
+    folder: &[u8],
+    name: &[u8],
+    follow_last: bool,
+    linkless: &mut Linkless,
+) -> Option<(Vec<u8>, PathSource)> {
     if !name.windows(2).any(|pair| pair == b"..") {
         let joined = join(folder, name);
-        let flags = OFlags::PATH
-            | OFlags::CLOEXEC
-            | if follow_last { OFlags::empty() } else { OFlags::NOFOLLOW };
         // One call shows that most paths have no link in them.
-        let opened = openat2(CWD, &joined[..], flags, Mode::empty(), ResolveFlags::NO_SYMLINKS);
-        if opened.err() != Some(rustix::io::Errno::LOOP) {
+        if linkless.holds_for(&joined, follow_last) {
             return Some((joined, PathSource::Lookup));
         }
     }
@@ -178,9 +217,10 @@ mod tests {
 
     #[test]
     fn only_the_root_link_of_proc_is_followed() {
-        let through_root = look_up(b"/", b"/proc/self/root/no-such/file", true);
+        let through_root =
+            look_up(b"/", b"/proc/self/root/no-such/file", true, &mut Linkless::default());
         assert_eq!(through_root, Some((b"/no-such/file".to_vec(), PathSource::Lookup)));
-        let descriptor = look_up(b"/", b"/proc/self/fd/1", true);
+        let descriptor = look_up(b"/", b"/proc/self/fd/1", true, &mut Linkless::default());
         assert_eq!(descriptor, Some((b"/proc/self/fd/1".to_vec(), PathSource::Joined)));
     }
 }

@@ -7,6 +7,7 @@ use porthole_abi::kernel::{Header, Request, tag};
 use porthole_abi::wire::{GapKind, What};
 
 use super::files::{Hint, Operation};
+use super::paths::Linkless;
 use super::record::Fields;
 use super::{Batch, errno_of};
 use crate::load::uring::file_op;
@@ -57,8 +58,12 @@ impl InFlight {
         }
         if let Some(operation) = submitted.operation() {
             let errno = Some(errno_of(result.result.into()));
-            Operation { errno, found, outcome: result.outcome, ..operation }
-                .report(header, hint, batch);
+            Operation { errno, found, outcome: result.outcome, ..operation }.report(
+                header,
+                hint,
+                &mut Linkless::default(),
+                batch,
+            );
         }
     }
 
@@ -90,7 +95,7 @@ impl Submitted {
 
     fn report_unanswered(&self, batch: &mut Batch) {
         if let Some(operation) = self.operation() {
-            operation.report(&self.header, None, batch);
+            operation.report(&self.header, None, &mut Linkless::default(), batch);
             batch.push(
                 &self.header,
                 unwatched("files", "no probe saw the result of an io_uring request"),
