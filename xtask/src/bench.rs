@@ -23,9 +23,9 @@ pub struct Size {
 }
 
 pub const FULL: Size = Size {
-    call_rounds: 5,
-    calls: 3_000_000,
-    build_rounds: 15,
+    call_rounds: 9,
+    calls: 2_000_000,
+    build_rounds: 25,
     objects: 150,
     store_rounds: 3,
     paths: 60_000,

@@ -24,9 +24,9 @@ const USAGE: &str = "usage: cargo xtask COMMAND
 
 fn main() -> Result<()> {
     let sh = &Shell::new()?;
-    sh.change_dir(
-        Path::new(env!("CARGO_MANIFEST_DIR")).parent().context("xtask is in the checkout")?,
-    );
+    // Not the folder that it was built in: checkouts can share a target folder.
+    let own = std::env::var_os("CARGO_MANIFEST_DIR").context("run this as `cargo xtask`")?;
+    sh.change_dir(Path::new(&own).parent().context("xtask is in the checkout")?);
     let args: Vec<String> = std::env::args().skip(1).collect();
     match args.iter().map(String::as_str).collect::<Vec<_>>()[..] {
         ["demo"] => {
