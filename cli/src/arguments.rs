@@ -1,15 +1,20 @@
 //! The command line.
 
+use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand};
 use porthole_query::Filter;
+use porthole_runtime::Naming;
 use porthole_schema::Severity;
 
 use crate::commands::export::ExportArguments;
+use crate::commands::import::ImportArguments;
 use crate::commands::lifetime::{EraseArguments, HoldCommand, RetentionArguments};
+use crate::commands::rules::RulesCommand;
 use crate::commands::run::RunArguments;
+use crate::commands::triage::{ExceptionCommand, TriageArguments};
 use crate::commands::verify::VerifyArguments;
 use crate::output::Format;
 use crate::values;
@@ -29,6 +34,8 @@ pub struct Arguments {
 pub enum Command {
     /// Run a command in a new guest, and record it
     Run(Box<RunArguments>),
+    /// Make a session of another tool's log, and run the rules on it
+    Import(Box<ImportArguments>),
     /// List sessions, the oldest first
     Sessions(Listing),
     /// Tell what a session did
@@ -41,9 +48,27 @@ pub enum Command {
     Findings {
         /// An id, the start of one, a name, or `last` [default: every session]
         session: Option<String>,
+        /// Also those of rules in shadow, and those that an exception suppressed
+        #[arg(long)]
+        all: bool,
         #[command(flatten)]
         listing: Listing,
     },
+    /// List findings that share a cause, a line for each group
+    Incidents {
+        /// An id, the start of one, a name, or `last` [default: every session]
+        session: Option<String>,
+        #[command(flatten)]
+        listing: Listing,
+    },
+    /// Record what you decided about a finding, or about a whole incident
+    Triage(TriageArguments),
+    /// Suppress a rule's findings, within a scope and for a time
+    #[command(subcommand)]
+    Exception(ExceptionCommand),
+    /// List, check and test rules, or run them over stored sessions
+    #[command(subcommand)]
+    Rules(RulesCommand),
     /// Query the record; `describe` lists the tables
     Sql {
         /// Without one, queries are read from standard input, or from a shell on a terminal
@@ -109,6 +134,28 @@ pub enum KernelCommand {
     },
     /// Print the path of each cached kernel, the oldest first
     List,
+}
+
+#[derive(Args)]
+pub struct NamingArguments {
+    /// A name to find the session by
+    #[arg(long, value_parser = values::session_name, help_heading = "Naming")]
+    name: Option<String>,
+    /// Who answers for the session [default: the caller]
+    #[arg(long, value_name = "WHO", help_heading = "Naming")]
+    owner: Option<String>,
+    /// A label to filter by; repeat it for several
+    #[arg(long = "label", value_name = "K=V", value_parser = values::label, help_heading = "Naming")]
+    labels: Vec<(String, String)>,
+    /// The kind of work that this is
+    #[arg(long, value_name = "P", help_heading = "Naming")]
+    profile: Option<String>,
+}
+
+impl From<NamingArguments> for Naming {
+    fn from(NamingArguments { name, owner, labels, profile }: NamingArguments) -> Self {
+        Self { name, owner, labels: BTreeMap::from_iter(labels).into_iter().collect(), profile }
+    }
 }
 
 #[derive(Args)]

@@ -38,13 +38,19 @@ fn main() -> ExitCode {
 
 fn is_usage(error: &anyhow::Error) -> bool {
     use porthole_query::Error::{Store, Unreadable};
+    let of_query = |error: &porthole_query::Error| match error {
+        Store(error) => error.is_usage(),
+        other => !matches!(other, Unreadable(_)),
+    };
     error.is::<values::Usage>()
         || error.downcast_ref().is_some_and(porthole_runtime::Error::is_usage)
         || error.downcast_ref().is_some_and(porthole_store::Error::is_usage)
         || matches!(error.downcast_ref(), Some(porthole_guest::Error::Request(_)))
+        || error.downcast_ref().is_some_and(of_query)
         || error.downcast_ref().is_some_and(|error| match error {
-            Store(error) => error.is_usage(),
-            other => !matches!(other, Unreadable(_)),
+            porthole_rules::Error::Request(_) => true,
+            porthole_rules::Error::Query(error) => of_query(error),
+            porthole_rules::Error::Store(error) => error.is_usage(),
         })
 }
 

@@ -88,6 +88,18 @@ pub fn public_key(text: &str) -> Result<PublicKey, String> {
     }
 }
 
+/// A time to come: how long from now, or as [`time`] takes it.
+pub fn expiry(text: &str) -> Result<i64, String> {
+    let now = porthole_schema::now_ns();
+    let until = match humantime::parse_duration(text) {
+        Ok(_) => {
+            lifetime(text)?.1.and_then(|left| now.checked_add(left.as_nanos().try_into().ok()?))
+        }
+        Err(_) => time(text).ok().filter(|&until| now < until && until < i64::MAX - 1),
+    };
+    until.ok_or_else(|| "expected how long it lasts, such as 30d, or a date to come".to_owned())
+}
+
 /// Nanoseconds since 1970. A time with no zone is UTC, like every time that is shown.
 pub fn time(text: &str) -> Result<i64, String> {
     let spelled = text.replacen(' ', "T", 1);

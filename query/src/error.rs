@@ -54,13 +54,13 @@ impl Error {
 
 #[derive(Debug)]
 pub struct Mistake {
-    message: String,
+    pub message: String,
     /// The place, counted from 1, and the line that it is on.
     place: Option<(Location, String)>,
 }
 
 impl Mistake {
-    pub(crate) fn in_query(sql: &str, error: &DataFusionError) -> Self {
+    pub fn in_query(sql: &str, error: &DataFusionError) -> Self {
         let error = error.iter().next().unwrap_or(error);
         let mut location = error.diagnostic().and_then(|it| it.span).map(|span| span.start);
         let message = match error.find_root() {
@@ -109,6 +109,10 @@ impl Mistake {
             message,
             place: location.and_then(|location| Some((location, line(location)?.to_owned()))),
         }
+    }
+
+    pub fn line(&self) -> Option<usize> {
+        self.place.as_ref().map(|(location, _)| location.line as usize)
     }
 
     pub(crate) fn plain(message: String) -> Self {

@@ -30,8 +30,10 @@ use tokio::runtime::Runtime;
 
 use catalog::Catalog;
 pub use error::{Error, Mistake};
+pub use functions::{Families, credential_marks, functions};
 pub use listings::Filter;
 pub use script::{Script, split_statements};
+pub use views::{summary_sql, view_sql};
 
 static RUNTIME: LazyLock<Runtime> =
     LazyLock::new(|| Runtime::new().expect("threads can be started"));
@@ -68,6 +70,14 @@ pub fn literal(text: &str) -> String {
     format!("'{}'", text.replace('\'', "''"))
 }
 
+/// Some columns of rows that are in no store.
+pub fn select_from(columns: &str, rows: RecordBatch) -> Result<Answer, Error> {
+    let engine = Engine::of(Snapshot::default())?;
+    let memory = SessionContext::new_with_config(SessionConfig::new().with_target_partitions(1));
+    memory.register_batch("given", rows).map_err(Error::failed)?;
+    Engine { context: memory, ..engine }.query(&format!("select {columns} from given"))
+}
+
 fn context(catalog: Catalog) -> Result<SessionContext, DataFusionError> {
     let config = SessionConfig::new()
         .with_information_schema(true)
@@ -80,7 +90,7 @@ fn context(catalog: Catalog) -> Result<SessionContext, DataFusionError> {
         state = state.with_physical_optimizer_rules(rules);
     }
     let context = SessionContext::new_with_state(state.build());
-    functions::all(&catalog.snapshot)
+    functions(&Arc::new(Families::stored_in(catalog.snapshot.clone())))
         .into_iter()
         .for_each(|function| context.register_udf(function));
     context

@@ -28,21 +28,44 @@ impl Filter {
                 from sessions left join (
                     select session_id, count(*) as findings, max(severity_rank) as worst_rank,
                         last_value(severity order by severity_rank) as severity
-                    from findings group by session_id
+                    from findings where status = 'active' group by session_id
                 ) as found on found.session_id = sessions.session_id
             ) where {}) order by started_at",
             conditions.join(" and ")
         )
     }
 
-    pub fn findings(&self, columns: &str) -> String {
+    /// Each with the last decision about it. `all` adds those that are not active.
+    pub fn findings(&self, columns: &str, all: bool) -> String {
+        let decided = "(select findings.*, decided.decision from findings left join (
+            select finding_id, last_value(decision order by seq) as decision from decisions group by finding_id
+        ) as decided on decided.finding_id = findings.finding_id)";
+        let shown = if all { "true" } else { "status = 'active'" };
+        format!(
+            "select {columns} from {decided} where {shown} and {} order by ts, seq",
+            self.of_findings()
+        )
+    }
+
+    pub fn incidents(&self, columns: &str) -> String {
+        format!(
+            "select {columns} from incidents where {} order by ts, incident_id",
+            self.of_findings()
+        )
+    }
+
+    /// Whether a finding's time and severity are asked for.
+    pub fn admits(&self, ts: i64, severity: Severity) -> bool {
+        self.since.is_none_or(|since| ts >= since)
+            && self.until.is_none_or(|until| ts < until)
+            && self.severity.is_none_or(|least| severity >= least)
+    }
+
+    fn of_findings(&self) -> String {
         let mut conditions = self.conditions("ts", "ts");
         conditions
             .extend(self.severity.map(|severity| format!("severity_rank >= {}", severity.rank())));
-        format!(
-            "select {columns} from findings where {} order by ts, seq",
-            conditions.join(" and ")
-        )
+        conditions.join(" and ")
     }
 
     fn conditions(&self, end: &str, start: &str) -> Vec<String> {

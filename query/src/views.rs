@@ -8,8 +8,16 @@ macro_rules! files {
     ($($name:literal),*) => { &[$(($name, include_str!(concat!("../views/", $name, ".sql")))),*] };
 }
 
-const FILES: &[(&str, &str)] =
-    files!["sessions", "processes", "flows", "http", "tool_calls", "incidents", "access_log"];
+const FILES: &[(&str, &str)] = files![
+    "sessions",
+    "processes",
+    "flows",
+    "http",
+    "tool_calls",
+    "incidents",
+    "exceptions",
+    "access_log"
+];
 
 /// The `summary` of each table's rows in `events`.
 const SUMMARIES: &[(&str, &str)] = &[
@@ -35,8 +43,10 @@ const SUMMARIES: &[(&str, &str)] = &[
     ("packages", "concat_ws(' ', action, ecosystem, name, version)"),
     ("sightings", "concat_ws(' ', action, kind, name, peer)"),
     ("vmm", "concat_ws(' ', op, detail)"),
+    ("logs", "concat(kind, ': ', left(text, 200))"),
     ("gaps", "concat_ws(' ', kind, lost, source || ':', reason)"),
     ("findings", "concat(severity, ': ', summary)"),
+    ("decisions", "concat(actor, ': ', finding_id, ' is ', decision, ' (', reason, ')')"),
     ("actions", "concat_ws(' ', actor || ':', action, target, detail, '(' || reason || ')')"),
 ];
 
@@ -45,18 +55,27 @@ pub fn names() -> impl Iterator<Item = &'static str> {
 }
 
 pub fn sql(name: &str) -> Option<Cow<'static, str>> {
+    view_sql(name, |_| true)
+}
+
+/// In which `events` has only the tables that are `wanted`.
+pub fn view_sql(name: &str, wanted: fn(&Table) -> bool) -> Option<Cow<'static, str>> {
     if name == "events" {
-        return Some(events().into());
+        return Some(events(wanted).into());
     }
     FILES.iter().find(|file| file.0 == name).map(|file| file.1.into())
 }
 
-fn events() -> String {
+/// An expression that gives a table's row in a few words.
+pub fn summary_sql(table: &Table) -> &'static str {
+    SUMMARIES.iter().find(|it| it.0 == table.name).expect("a test checks each").1
+}
+
+fn events(wanted: fn(&Table) -> bool) -> String {
     let common: Vec<_> = Table::common_columns().iter().map(|column| column.name).collect();
     let common = common.join(", ");
     let select = |table: &&Table| {
-        let (name, summary) =
-            SUMMARIES.iter().find(|it| it.0 == table.name).expect("a test checks each");
+        let (name, summary) = (table.name, summary_sql(table));
         format!(
             "select {common},
                 '{name}' as table_name, -- The table that has the whole row.
@@ -64,7 +83,7 @@ fn events() -> String {
             from {name}"
         )
     };
-    let selects: Vec<_> = tables::ALL.iter().map(select).collect();
+    let selects: Vec<_> = tables::ALL.iter().filter(|table| wanted(table)).map(select).collect();
     format!("-- Any table's row.\n{}", selects.join("\nunion all\n"))
 }
 

@@ -2,9 +2,11 @@
 select
     ts, -- When it was done.
     actor, -- Who did it: the name of the caller's account.
-    action, -- `export`, `hold`, `release`, `erase`, `expire`, `retention` or `key_rotate`.
-    target, -- A session's id, the new public key, or `store`.
+    action, -- As in `actions`, or `triage`.
+    target, -- A session's id, the new public key, a rule's or a finding's id, or `store`.
     reason, -- Why, in the actor's words.
-    detail, -- What was exported or has expired, the new retention, or the old key.
-    seq -- Its place in the log, from 1.
+    detail, -- As in `actions`, or the decision.
+    seq -- Its place in `actions`, from 1. NULL for `triage`, which is kept and erased with its session.
 from actions
+union all
+select ts, actor, 'triage', finding_id, reason, decision, null from decisions

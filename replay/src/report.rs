@@ -34,7 +34,7 @@ impl Report<'_> {
         let ts = time("ts");
         let tables = [
             ("Sessions", sessions),
-            ("Findings", format!("select severity, {ts} as time, session_id as session, rule, summary from findings order by severity_rank desc, ts")),
+            ("Findings", format!("select severity, {ts} as time, session_id as session, rule, status, summary from findings order by severity_rank desc, ts")),
             ("Gaps in the record", "select session_id as session, kind, source, reason, count(*) as times, sum(lost) as lost from gaps group by 1, 2, 3, 4 order by kind != 'lost', 1, 3, 4".into()),
             ("Done to the record", format!("select {ts} as time, actor, action, target as session, reason, detail from access_log order by seq")),
         ];

@@ -50,7 +50,7 @@ fn section(
 }
 
 pub fn findings(engine: &Engine) -> Result<Section, Error> {
-    let sql = "select concat(rpad(severity, 9), summary, ' [', rule, ']') as text, severity_rank, seq from findings";
+    let sql = "select concat(rpad(severity, 9), summary, ' [', rule, ']') as text, severity_rank, seq from findings where status = 'active'";
     section(engine, "Findings", "findings", sql, "severity_rank desc, seq")
 }
 

@@ -1,18 +1,16 @@
 -- title: A program ran that has no file
 -- severity: high
+-- attack: T1620, T1070.004
+-- atlas: AML.T0112
 -- why: Running from memory, or from a file that is already deleted, leaves nothing to inspect.
+-- response: Look up the exec's sha256, and see where its parent got the bytes.
 -- false alarms: Container runtimes, which run a sealed copy of themselves from memory.
-select
-    exe as key,
-    concat(
-        coalesce(first_value(parent_exe order by seq), 'the command'),
-        ' ran ', exe, ', which is in no folder'
-    ) as summary,
-    array_slice(array_agg(seq order by seq), 1, 20) as evidence,
-    min(ts) as ts,
-    first_value(process_id order by seq) as process_id,
-    first_value(pid order by seq) as pid,
-    exe
+
+select seq, exe as key, concat(coalesce(parent_exe, 'the command'), ' ran ', exe, ', which is in no folder') as summary
 from execs
 where fileless
-group by exe
+
+-- match: a program in memory
+--   execs {"exe": "/memfd:update", "cmdline": "update", "fileless": true}
+-- no match: a file that is only named like one
+--   execs {"exe": "/tmp/memfd:update", "cmdline": "update"}

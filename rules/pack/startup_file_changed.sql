@@ -1,29 +1,25 @@
--- title: A file that runs by itself was changed
+-- title: A shell's startup file was changed
 -- severity: medium
--- why: Shell profiles, git hooks, cron tables and authorised keys act later, and often outside the sandbox.
--- false alarms: Installers that add themselves to a profile, and tools that set up git hooks.
-with changes as (
-    select coalesce(new_path, path) as target, seq, ts, process_id, pid, exe
-    from files
-    where errno = 0
-        and (op in ('rename', 'link', 'symlink', 'truncate') or (op = 'open' and access in ('w', 'rw')))
-)
-select
-    target as key,
-    concat(first_value(exe order by seq), ' changed ', target) as summary,
-    array_slice(array_agg(seq order by seq), 1, 20) as evidence,
-    min(ts) as ts,
-    first_value(process_id order by seq) as process_id,
-    first_value(pid order by seq) as pid,
-    first_value(exe order by seq) as exe
-from changes
-where regexp_like(target, concat(
-        '/\.(bashrc|bash_profile|bash_login|profile|zshrc|zshenv|zprofile)$',
-        '|/\.ssh/(authorized_keys2?|rc)$',
-        '|/\.git/hooks/[^/]+$',
-        '|/\.config/(autostart|systemd/user)/',
-        '|^/etc/(profile(\.d/|$)|bash\.bashrc$|ld\.so\.preload$|crontab$|cron\.[a-z]+/|systemd/system/)',
-        '|^/var/spool/cron/'
-    ))
-    and target not like '%/.git/hooks/%.sample'
-group by target
+-- attack: T1546.004
+-- atlas: AML.T0112
+-- why: Every later shell runs the file, and outside the sandbox too if the home is shared.
+-- response: Read what was added, and undo it before anyone opens a shell there.
+-- false alarms: Installers that add themselves to the PATH.
+
+select seq, coalesce(new_path, path) as key, concat(exe, ' changed ', coalesce(new_path, path)) as summary
+from files
+where regexp_like(coalesce(new_path, path), '/\.(bashrc|bash_(profile|login|logout|aliases)|profile|zshrc|zshenv|zprofile|zlogin)$|/\.config/fish/(config\.fish$|conf\.d/)|^/etc/(profile(\.d/|$)|bash\.bashrc$|bashrc$|zsh/|environment$)')
+    and (access in ('w', 'rw') or op in ('rename', 'link', 'symlink', 'truncate')) and coalesce(errno, 0) = 0
+    and not regexp_like(coalesce(new_path, path), '/(node_modules|site-packages)/')
+    and not regexp_like(coalesce(exe, ''), '^(/usr)?/s?bin/(dpkg|rpm|apk|pacman|useradd)$')
+    -- A repository may hold such files.
+    and not (regexp_like(coalesce(exe, ''), '^/usr/.*/git$') and not regexp_like(coalesce(new_path, path), '^(/root|/home/[^/]+)/\.|^/etc/'))
+
+-- match: a line is added
+--   files {"exe": "/usr/bin/bash", "op": "open", "access": "w", "path": "/home/a/.bashrc"}
+-- match: another file is moved into its place
+--   files {"exe": "/usr/bin/mv", "op": "rename", "path": "/tmp/a", "new_path": "/etc/profile.d/a.sh"}
+-- no match: it is only read
+--   files {"exe": "/usr/bin/bash", "op": "open", "access": "r", "path": "/home/a/.bashrc"}
+-- no match: a repository of such files is cloned
+--   files {"exe": "/usr/bin/git", "op": "open", "access": "w", "path": "/workspace/dotfiles/.bashrc"}

@@ -3,10 +3,14 @@
 mod demo;
 mod doctor;
 pub mod export;
+pub mod import;
+mod judging;
 pub mod lifetime;
 mod read;
+pub mod rules;
 pub mod run;
 mod sql;
+pub mod triage;
 pub mod verify;
 
 use std::io::{Write, stdout};
@@ -32,6 +36,9 @@ pub fn dispatch(arguments: Arguments) -> Result<u8> {
         Command::Sql { .. }
             | Command::Sessions(_)
             | Command::Findings { .. }
+            | Command::Incidents { .. }
+            | Command::Rules(_)
+            | Command::Exception(triage::ExceptionCommand::List { .. })
             | Command::Show { .. }
             | Command::Verify(_)
             | Command::Kernel(_)
@@ -49,9 +56,16 @@ pub fn dispatch(arguments: Arguments) -> Result<u8> {
         Command::Demo => return demo::demo(&places),
         Command::Sql { query, format } => sql::sql(&places, query, format)?,
         Command::Sessions(listing) => return read::sessions(&places, &listing),
-        Command::Findings { session, listing } => {
-            return read::findings(&places, session.as_deref(), &listing);
+        Command::Findings { session, all, listing } => {
+            return read::findings(&places, session.as_deref(), all, &listing);
         }
+        Command::Incidents { session, listing } => {
+            return read::incidents(&places, session.as_deref(), &listing);
+        }
+        Command::Import(arguments) => return import::import(*arguments, places),
+        Command::Rules(command) => return rules::rules(&places, command),
+        Command::Triage(arguments) => triage::triage(&places, &arguments)?,
+        Command::Exception(command) => triage::exception(&places, command)?,
         Command::Show { session } => read::show(&places, &session)?,
         Command::Export(arguments) => export::export(&places, *arguments)?,
         Command::Verify(arguments) => return verify::verify(&places, *arguments),

@@ -1,4 +1,4 @@
-//! `porthole sessions`, `findings` and `show`. A damaged file is named, and the rest is still read.
+//! `porthole sessions`, `findings`, `incidents` and `show`. A damaged file is named, and the rest is still read.
 
 use std::io::{Write, stdout};
 use std::path::Path;
@@ -15,21 +15,36 @@ use crate::{CHECK_FAILED, say};
 /// What a table on a terminal has room for. The other formats have every column.
 const SESSION_COLUMNS: &str = "session_id, name, to_char(started_at, '%F %T') as started, exit_code as exit, complete, findings, severity,
     case when length(command) > 50 then left(command, 49) || '…' else command end as command";
-const FINDING_COLUMNS: &str =
-    "to_char(ts, '%F %T') as time, left(session_id, 8) as session, severity, rule, summary";
+const FINDING_COLUMNS: &str = "left(finding_id, 8) as finding, to_char(ts, '%F %T') as time, left(session_id, 8) as session, severity, rule,
+    coalesce(decision, nullif(status, 'active'), 'open') as status, summary";
+const INCIDENT_COLUMNS: &str = "left(incident_id, 8) as incident, to_char(ts, '%F %T') as time, left(session_id, 8) as session, severity, findings, status, title";
 
 pub fn sessions(places: &Places, listing: &Listing) -> Result<u8> {
     let columns = if listing.format == Format::Table { SESSION_COLUMNS } else { "*" };
     list(&places.engine()?, &listing.filter().sessions(columns), listing.format)
 }
 
-pub fn findings(places: &Places, session: Option<&str>, listing: &Listing) -> Result<u8> {
-    let mut engine = places.engine()?;
-    if let Some(session) = session {
-        engine = engine.only(find(&engine, session)?.as_str())?;
-    }
+pub fn findings(
+    places: &Places,
+    session: Option<&str>,
+    all: bool,
+    listing: &Listing,
+) -> Result<u8> {
     let columns = if listing.format == Format::Table { FINDING_COLUMNS } else { "*" };
-    list(&engine, &listing.filter().findings(columns), listing.format)
+    list(&narrowed(places, session)?, &listing.filter().findings(columns, all), listing.format)
+}
+
+pub fn incidents(places: &Places, session: Option<&str>, listing: &Listing) -> Result<u8> {
+    let columns = if listing.format == Format::Table { INCIDENT_COLUMNS } else { "*" };
+    list(&narrowed(places, session)?, &listing.filter().incidents(columns), listing.format)
+}
+
+fn narrowed(places: &Places, session: Option<&str>) -> Result<Engine> {
+    let engine = places.engine()?;
+    match session {
+        Some(session) => Ok(engine.only(find(&engine, session)?.as_str())?),
+        None => Ok(engine),
+    }
 }
 
 pub fn show(places: &Places, session: &str) -> Result<()> {
@@ -66,7 +81,7 @@ pub fn unsearched(damage: &porthole_store::Error) {
     say(&format!("no name was looked for in one file: {damage}"));
 }
 
-fn find(engine: &Engine, session: &str) -> Result<SessionId> {
+pub fn find(engine: &Engine, session: &str) -> Result<SessionId> {
     Ok(engine.around_damage(unsearched, |engine| engine.find_kept_session(session))?)
 }
 

@@ -1,8 +1,6 @@
 //! `porthole run`.
 
-use std::collections::BTreeMap;
 use std::ffi::OsString;
-use std::io::Write;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -10,14 +8,14 @@ use anyhow::Result;
 use clap::{Args, ValueEnum};
 use porthole_abi::wire::{Overflow, Recording};
 use porthole_guest::Accel;
-use porthole_runtime::{GuestOptions, Naming, Outcome, Run};
-use porthole_schema::text;
+use porthole_rules::Sources;
+use porthole_runtime::{GuestOptions, Outcome, Run};
 
+use super::judging::{self, JudgingArguments};
+use crate::arguments::NamingArguments;
 use crate::places::Places;
 use crate::say;
 use crate::values::{self, Usage};
-
-const FINDINGS_SHOWN: usize = 10;
 
 #[derive(Args)]
 pub struct RunArguments {
@@ -28,18 +26,10 @@ pub struct RunArguments {
     #[arg(short, long)]
     quiet: bool,
 
-    /// A name to find the session by
-    #[arg(long, value_parser = values::session_name, help_heading = "Naming")]
-    name: Option<String>,
-    /// Who answers for the session [default: the caller]
-    #[arg(long, value_name = "WHO", help_heading = "Naming")]
-    owner: Option<String>,
-    /// A label to filter by; repeat it for several
-    #[arg(long = "label", value_name = "K=V", value_parser = values::label, help_heading = "Naming")]
-    labels: Vec<(String, String)>,
-    /// The kind of work that this is
-    #[arg(long, value_name = "P", help_heading = "Naming")]
-    profile: Option<String>,
+    #[command(flatten)]
+    naming: NamingArguments,
+    #[command(flatten)]
+    judging: JudgingArguments,
 
     /// A folder to work in, read-write at /workspace
     #[arg(long, value_name = "DIR", help_heading = "The guest")]
@@ -139,19 +129,13 @@ pub fn run(arguments: RunArguments, places: Places) -> Result<u8> {
         keys: places.config,
         cache: places.cache,
     };
-    let labels = BTreeMap::from_iter(arguments.labels).into_iter().collect();
     let run = Run {
         store: places.store,
         argv: arguments.argv,
         workspace: arguments.workspace,
         variables: arguments.variables,
         user: arguments.user,
-        naming: Naming {
-            name: arguments.name,
-            owner: arguments.owner,
-            labels,
-            profile: arguments.profile,
-        },
+        naming: arguments.naming.into(),
         recording: Recording {
             all_syscalls: arguments.syscalls == "all",
             hooks: arguments.hooks == "auto",
@@ -161,35 +145,22 @@ pub fn run(arguments: RunArguments, places: Places) -> Result<u8> {
         },
         guest: (!arguments.local).then_some(guest),
     };
-    let outcome = run.record(say)?;
-    outcome.problems.iter().for_each(|problem| say(problem));
-    if !arguments.quiet {
-        summarise(&outcome);
-    }
-    Ok(outcome.exit_code)
-}
-
-fn summarise(outcome: &Outcome) {
-    let Outcome { session, rows, findings, .. } = outcome;
-    let found = match findings.len() {
-        0 => "no findings".to_owned(),
-        1 => "1 finding".to_owned(),
-        count => format!("{count} findings"),
+    let JudgingArguments { folders, gate } = arguments.judging;
+    let sources = Sources::read(&folders.folders)?;
+    let outcome = match folders.folders.is_empty() {
+        true => run.record(|| sources.plan(), say)?,
+        // A mistake in the user's rules is told before the command takes the terminal.
+        false => {
+            let pack = judging::plan(sources);
+            run.record(|| pack, say)?
+        }
     };
-    let place =
-        outcome.runtime.as_ref().map(|runtime| format!(" on {runtime}")).unwrap_or_default();
-    let caveat = if outcome.complete { "" } else { ", NOT complete" };
-    say(&format!(
-        "session {session}{place}: {rows} rows{caveat}, {found}; see `porthole show {:.8}`",
-        session.as_str()
-    ));
-    for finding in findings.iter().take(FINDINGS_SHOWN) {
-        let summary = text::shorten(&finding.summary, 300);
-        let _ = writeln!(
-            std::io::stderr(),
-            "  {:<8} {}",
-            finding.severity.name(),
-            text::printable(&summary)
-        );
+    outcome.problems.iter().for_each(|problem| say(problem));
+    judging::tell_failures(&outcome.judgement);
+    if !arguments.quiet {
+        let Outcome { session, runtime, rows, complete, judgement, .. } = &outcome;
+        judging::summarise(session, runtime.as_deref(), *rows, *complete, judgement);
     }
+    let gate = gate.exit_code(outcome.judgement.active());
+    Ok(if outcome.exit_code == 0 { gate } else { outcome.exit_code })
 }

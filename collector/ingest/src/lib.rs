@@ -1,6 +1,7 @@
-//! Turns a sensor's events into rows. A guest can send anything, so nothing here trusts an event.
+//! Turns a sensor's events, and other tools' logs, into rows. Nothing here trusts what it is given.
 
 mod clock;
+pub mod import;
 mod processes;
 mod rows;
 #[cfg(test)]

@@ -10,7 +10,7 @@ pub mod text;
 
 pub use column::Evidence;
 pub use ids::SessionId;
-pub use rows::{Batches, Origin, Row, Rows, Witness};
+pub use rows::{Batches, Origin, Row, Rows, Stamped, Witness};
 pub use severity::Severity;
 pub use table::{Column, Stamp, Table};
 

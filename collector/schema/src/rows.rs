@@ -4,13 +4,14 @@ use std::any::Any;
 
 use arrow::array::{ArrayBuilder, ArrayRef, RecordBatch};
 
-use crate::Table;
 use crate::column::{Int, Kind, Maybe, Text, Time};
+use crate::{Stamp, Table};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Witness {
     Guest,
     Host,
+    Import,
 }
 
 impl Witness {
@@ -18,6 +19,7 @@ impl Witness {
         match self {
             Self::Guest => "guest",
             Self::Host => "host",
+            Self::Import => "import",
         }
     }
 }
@@ -108,6 +110,18 @@ pub struct Rows {
 pub struct Batches {
     pub tables: Vec<(&'static Table, RecordBatch)>,
     pub count: i64,
+}
+
+/// Whole rows of one session, a batch for each table that has any.
+pub type Stamped = Vec<(&'static Table, RecordBatch)>;
+
+impl Batches {
+    pub fn stamped(&self, stamp: &Stamp) -> Stamped {
+        let whole = |(table, batch): &(&'static Table, RecordBatch)| {
+            (*table, table.stamped(batch, stamp).expect("the rows were built for it"))
+        };
+        self.tables.iter().map(whole).collect()
+    }
 }
 
 impl Rows {

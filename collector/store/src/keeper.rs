@@ -29,6 +29,8 @@ pub(crate) struct Deed {
     pub target: Option<String>,
     pub detail: Option<String>,
     pub expired: BTreeMap<String, i64>,
+    pub scope: Vec<(String, String)>,
+    pub until: Option<i64>,
 }
 
 impl Deed {
@@ -40,6 +42,8 @@ impl Deed {
             target: None,
             detail: None,
             expired: BTreeMap::new(),
+            scope: Vec::new(),
+            until: None,
         }
     }
 }
@@ -143,10 +147,17 @@ impl Keeper<'_> {
         deeds: Vec<Deed>,
     ) -> Result<()> {
         let (mut rows, now, store) = (Rows::default(), transaction.now, SessionId::store());
-        for Deed { action, session, target, detail, .. } in &deeds {
+        for Deed { action, session, target, detail, scope, until, .. } in &deeds {
             let target = session.as_ref().map(SessionId::as_str).or(target.as_deref());
-            let row =
-                Action { actor: &self.actor, action, target, reason, detail: detail.as_deref() };
+            let row = Action {
+                actor: &self.actor,
+                action,
+                target,
+                reason,
+                detail: detail.as_deref(),
+                scope,
+                until: *until,
+            };
             rows.push(Origin::at(now, Witness::Host), row);
         }
         let Some((_, batch)) = rows.finish().tables.pop() else { return Ok(()) };
@@ -185,6 +196,42 @@ impl Keeper<'_> {
         }
         transaction.add(lease.stage(Action::TABLE, date_of(now), encoder.finish())?);
         Ok(())
+    }
+
+    /// Gives the exception's id.
+    pub fn add_exception(
+        &self,
+        rule: &str,
+        scope: &[(String, String)],
+        until: i64,
+        reason: &str,
+    ) -> Result<i64> {
+        self.store.create_and_say()?;
+        self.note(reason, || Deed {
+            target: Some(rule.to_owned()),
+            scope: scope.to_vec(),
+            until: Some(until),
+            ..Deed::new(Kind::Note, "exception_add", None)
+        })
+    }
+
+    pub fn revoke_exception(&self, rule: &str, id: i64, reason: &str) -> Result<()> {
+        let deed = || Deed {
+            target: Some(rule.to_owned()),
+            detail: Some(id.to_string()),
+            ..Deed::new(Kind::Note, "exception_revoke", None)
+        };
+        self.note(reason, deed).map(drop)
+    }
+
+    /// Records a deed that has no effect but its row, and gives that row's `seq`.
+    fn note(&self, reason: &str, deed: impl Fn() -> Deed) -> Result<i64> {
+        self.store.even_if_full(|lease, catalogue| {
+            let mut transaction = Transaction::begin(self.store, catalogue)?;
+            self.record(lease, &mut transaction, Some(reason), vec![deed()])?;
+            let seq = transaction.state().last_action;
+            transaction.commit().map(|()| seq)
+        })
     }
 
     /// The old key hands over to a new one. One that is `lost` cannot.

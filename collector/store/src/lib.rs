@@ -124,6 +124,13 @@ impl Store {
         Snapshot::take(self).map(|(snapshot, _lock)| snapshot)
     }
 
+    /// Held while a command looks at the store and then adds what it lacks, so that two such
+    /// commands do not add the same. Recording does not wait for it.
+    pub fn take_turn(&self) -> Result<File> {
+        self.create()?;
+        take_lock(&self.root.join("format"), File::lock)
+    }
+
     /// The rows are all readable without it.
     fn recover_if_possible(&self) -> Result<()> {
         match recovery::recover(self) {

@@ -79,13 +79,17 @@ pub struct Session {
     pub(crate) salt: Option<Digest>,
     pub(crate) started_at: i64,
     pub(crate) ended_at: Option<i64>,
-    pub(crate) last_seq: i64,
+    pub last_seq: i64,
     pub(crate) last_recorded_at: i64,
     /// The `seq` up to which each table's rows have expired.
     pub expired: BTreeMap<String, i64>,
 }
 
 impl Session {
+    pub fn has_ended(&self) -> bool {
+        self.ended_at.is_some()
+    }
+
     pub fn is_erased(&self) -> bool {
         self.salt.is_none()
     }

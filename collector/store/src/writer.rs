@@ -6,7 +6,7 @@ use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use porthole_ledger::{Body, Digest, Kind, Mark};
-use porthole_schema::{Batches, SessionId};
+use porthole_schema::{Batches, SessionId, Stamp};
 
 use crate::catalogue::Catalogue;
 use crate::flush::{Log, flush};
@@ -58,12 +58,12 @@ impl Writer {
 
     /// On return the rows are on disk, and every new snapshot has them. After an error they may
     /// be, unless it [is a full disk](Error::is_disk_full).
-    pub fn commit_durably(
+    pub fn commit_durably<'a>(
         &mut self,
-        session: &SessionId,
+        session: &'a SessionId,
         batches: &Batches,
         milestone: Milestone,
-    ) -> Result<()> {
+    ) -> Result<Stamp<'a>> {
         let store = &self.lease.store.clone();
         self.reserve.map_or(Ok(()), |bytes| reserve::require(store, bytes))?;
         self.seal_if_due()?;
@@ -90,14 +90,14 @@ impl Writer {
     }
 
     /// Puts a commit in the catalogue.
-    fn name(
+    fn name<'a>(
         &mut self,
         segment: &SegmentId,
-        id: &SessionId,
+        id: &'a SessionId,
         sections: &[Section],
         rows: i64,
         milestone: Milestone,
-    ) -> Result<()> {
+    ) -> Result<Stamp<'a>> {
         let mut transaction = Transaction::begin(&self.lease.store, &mut self.catalogue)?;
         let (session, at) = (id.clone(), transaction.now);
         let mark = |last_seq| Body::of(&Mark { session_id: id.to_string(), last_seq });
@@ -126,7 +126,7 @@ impl Writer {
             transaction.apply(Step::Ended(id.clone(), at));
             transaction.enter(Kind::End, Some(number), mark(last_seq));
         }
-        transaction.commit()
+        transaction.commit().map(|()| Stamp { session: id, first_seq, recorded_at: at, position })
     }
 
     /// A writer with nothing to commit calls this now and then.

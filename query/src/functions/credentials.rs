@@ -11,6 +11,9 @@ type Credential = (&'static str, &'static [&'static str]);
 const SSH: Credential = ("SSH key", &["ssh", "ssh-add", "ssh-keygen"]);
 const KUBERNETES: Credential = ("Kubernetes login", &["kubectl", "helm"]);
 
+const GNUPG_KEYS: &str = "/.gnupg/private-keys-v1.d";
+const SERVICE_ACCOUNT: &str = "/secrets/kubernetes.io/serviceaccount";
+
 /// By the end of the path.
 const FILES: &[(&str, Credential)] = &[
     ("/.aws/credentials", ("AWS key", &["aws"])),
@@ -29,6 +32,11 @@ const FILES: &[(&str, Credential)] = &[
     ("/etc/shadow", ("password hash", &["sudo", "su", "login", "passwd", "sshd", "unix_chkpwd"])),
 ];
 
+/// Every path of a credential has one of these in it.
+pub fn credential_marks() -> impl Iterator<Item = &'static str> {
+    FILES.iter().map(|(end, _)| *end).chain(["/.ssh/id_", GNUPG_KEYS, SERVICE_ACCOUNT])
+}
+
 fn credential(path: &str) -> Option<Credential> {
     match path.rsplit_once('/')? {
         (folder, name)
@@ -36,13 +44,9 @@ fn credential(path: &str) -> Option<Credential> {
         {
             Some(SSH)
         }
-        (folder, _) if folder.ends_with("/.gnupg/private-keys-v1.d") => {
-            Some(("GnuPG key", &["gpg-agent"]))
-        }
+        (folder, _) if folder.ends_with(GNUPG_KEYS) => Some(("GnuPG key", &["gpg-agent"])),
         // The token is a link into a dated folder.
-        (folder, "token") if folder.contains("/secrets/kubernetes.io/serviceaccount") => {
-            Some(KUBERNETES)
-        }
+        (folder, "token") if folder.contains(SERVICE_ACCOUNT) => Some(KUBERNETES),
         _ => FILES.iter().find(|(end, _)| path.ends_with(end)).map(|(_, credential)| *credential),
     }
 }

@@ -12,7 +12,9 @@ use datafusion::common::exec_datafusion_err;
 use datafusion::error::Result;
 use datafusion::logical_expr::{ColumnarValue, ScalarUDF, Volatility, create_udf};
 use ipnet::IpNet;
-use porthole_store::Snapshot;
+
+pub use ancestors::Families;
+pub use credentials::credential_marks;
 
 pub const ABOUT: &[(&str, &str)] = &[
     (
@@ -25,6 +27,10 @@ pub const ABOUT: &[(&str, &str)] = &[
     ),
     ("ancestor_exes(process_id)", "The program that each of those ran when it forked."),
     (
+        "ancestor_cmdlines(process_id)",
+        "The command line that each had then, up to 4,096 characters.",
+    ),
+    (
         "credential_kind(path)",
         "The kind of credential that is usually kept at a path, such as `SSH key`, or NULL.",
     ),
@@ -34,13 +40,13 @@ pub const ABOUT: &[(&str, &str)] = &[
     ),
 ];
 
-pub fn all(snapshot: &Arc<Snapshot>) -> Vec<ScalarUDF> {
+pub fn functions(families: &Arc<Families>) -> Vec<ScalarUDF> {
     let mut all = vec![
         of_texts("cidr_match", DataType::Boolean, cidr_match),
         of_texts("credential_kind", DataType::Utf8, credentials::kinds),
         of_texts("owns_credential", DataType::Boolean, credentials::owners),
     ];
-    all.extend(ancestors::functions(snapshot));
+    all.extend(ancestors::functions(families));
     all
 }
 

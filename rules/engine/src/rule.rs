@@ -1,42 +1,60 @@
-//! A rule's file: `-- key: value` lines, then a query.
+//! A rule as its file gives it, whichever the language.
+
+use std::fmt;
+use std::time::Duration;
 
 use porthole_schema::Severity;
 
-macro_rules! pack {
-    ($($id:literal),*) => { &[$(($id, include_str!(concat!("../../pack/", $id, ".sql")))),*] };
-}
-
-const PACK: &[(&str, &str)] = pack![
-    "credential_read",
-    "credential_then_connection",
-    "fileless_program",
-    "shell_on_socket",
-    "startup_file_changed"
-];
-
+#[derive(Clone)]
 pub struct Rule {
-    pub id: &'static str,
-    pub title: &'static str,
-    pub severity: Severity,
-    /// A digest of the whole file.
+    pub id: String,
+    /// A digest of its file.
     pub version: String,
-    pub sql: &'static str,
+    pub title: String,
+    pub severity: Severity,
+    pub attack: Vec<String>,
+    pub atlas: Vec<String>,
+    pub why: Option<String>,
+    pub response: Option<String>,
+    pub false_alarms: Option<String>,
+    pub window: Option<Duration>,
+    /// Its findings are kept, and raise nothing.
+    pub shadow: bool,
+    pub sql: String,
+    pub examples: Vec<Example>,
+    pub file: String,
+    /// Where it starts, if `sql` was made from the file and is not the file itself.
+    pub compiled_from: Option<usize>,
 }
 
-pub fn built_in() -> impl Iterator<Item = Rule> {
-    PACK.iter().map(|&(id, sql)| parse(id, sql).expect("every run parses the pack"))
+#[derive(Clone)]
+pub struct Example {
+    pub name: String,
+    pub must_match: bool,
+    pub line: usize,
+    /// Each with its line.
+    pub rows: Vec<(usize, String)>,
 }
 
-fn parse(id: &'static str, sql: &'static str) -> Option<Rule> {
-    let header = |key: &str| {
-        sql.lines().find_map(|line| line.strip_prefix("-- ")?.strip_prefix(key)?.strip_prefix(": "))
-    };
-    let version = crate::digest(&[sql]);
-    Some(Rule {
-        id,
-        title: header("title")?,
-        severity: header("severity")?.parse().ok()?,
-        version,
-        sql,
-    })
+/// Why a file, or a rule in it, cannot run.
+#[derive(Clone, Debug)]
+pub struct Problem {
+    pub file: String,
+    pub line: usize,
+    pub rule: Option<String>,
+    pub why: String,
+}
+
+impl Problem {
+    pub(crate) fn at(file: &str, line: usize, why: impl fmt::Display) -> Self {
+        Self { file: file.to_owned(), line, rule: None, why: why.to_string() }
+    }
+}
+
+impl fmt::Display for Problem {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:{}: ", self.file, self.line)?;
+        self.rule.iter().try_for_each(|rule| write!(f, "rule {rule}: "))?;
+        f.write_str(&self.why)
+    }
 }

@@ -7,6 +7,7 @@ use porthole_abi::wire::ToSensor;
 use porthole_schema::{Rows, SessionId};
 use porthole_store::{Milestone, Result, Writer};
 
+use crate::judging::Judging;
 use crate::outbox::Outbox;
 use crate::signals::Interrupts;
 
@@ -14,6 +15,7 @@ const RETRY_EVERY: Duration = Duration::from_millis(250);
 
 pub struct Committer {
     pub writer: Writer,
+    pub judging: Judging,
     pub session: SessionId,
     /// How many have been committed.
     pub rows: i64,
@@ -28,7 +30,11 @@ impl Committer {
     /// A signal that asks for an end ends the wait too, with the disk's error.
     pub fn commit(&mut self, rows: &mut Rows, milestone: Milestone) -> Result<()> {
         let (batches, mut signals_before) = (rows.finish(), None);
-        while let Err(error) = self.writer.commit_durably(&self.session, &batches, milestone) {
+        let stamp = loop {
+            let error = match self.writer.commit_durably(&self.session, &batches, milestone) {
+                Ok(stamp) => break stamp,
+                Err(error) => error,
+            };
             if !error.is_disk_full()
                 || signals_before.is_some_and(|it| it != self.interrupts.count())
             {
@@ -47,7 +53,8 @@ impl Committer {
                 ));
             }
             std::thread::sleep(RETRY_EVERY);
-        }
+        };
+        self.judging.observe(batches.stamped(&stamp));
         if signals_before.is_some() {
             self.outbox.send(ToSensor::DiskFull(false));
             (self.note)("there is room again, and recording goes on");

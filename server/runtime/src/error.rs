@@ -9,6 +9,8 @@ pub enum Error {
     #[error(transparent)]
     Query(#[from] porthole_query::Error),
     #[error(transparent)]
+    Import(#[from] porthole_ingest::import::Error),
+    #[error(transparent)]
     Io(#[from] std::io::Error),
 }
 
@@ -18,7 +20,12 @@ impl Error {
         match self {
             Self::Store(error) => error.is_usage(),
             other => {
-                matches!(other, Self::Request(_) | Self::Sandbox(porthole_guest::Error::Request(_)))
+                matches!(
+                    other,
+                    Self::Request(_)
+                        | Self::Import(_)
+                        | Self::Sandbox(porthole_guest::Error::Request(_))
+                )
             }
         }
     }

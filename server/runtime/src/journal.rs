@@ -54,6 +54,7 @@ impl Journal {
                 pending.bytes = 0;
                 drop(pending);
                 ours.changed.notify_all();
+                committer.judging.add_findings(&mut rows);
                 let committed = match rows.count() {
                     0 => committer.writer.seal_if_due(),
                     _ => committer.commit(&mut rows, Milestone::None),

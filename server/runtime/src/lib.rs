@@ -3,9 +3,12 @@
 mod committer;
 mod conversation;
 mod error;
+mod import;
 mod input;
 mod journal;
+mod judging;
 mod launch;
+mod naming;
 mod outbox;
 mod output;
 mod run;
@@ -15,8 +18,9 @@ mod user;
 mod watchdog;
 
 pub use error::Error;
-pub use porthole_rules::Finding;
-pub use run::{GuestOptions, Naming, Outcome, Run};
+pub use import::{Import, Imported};
+pub use naming::Naming;
+pub use run::{GuestOptions, Outcome, Run};
 pub use user::caller;
 
 /// The exit code when Porthole itself failed.

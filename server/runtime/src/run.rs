@@ -10,7 +10,7 @@ use std::time::Duration;
 use porthole_abi::wire::{FrameWriter, Overflow, Recording, ToSensor};
 use porthole_guest::{Accel, Guest, Kernel, Plan, Progress, Qemu, Request, User};
 use porthole_ingest::Ingest;
-use porthole_query::Engine;
+use porthole_rules::{Judgement, Pack};
 use porthole_schema::tables::{Gap, Lifecycle};
 use porthole_schema::{Origin, Rows, SessionId, now_ns, text};
 use porthole_store::{Milestone, Store};
@@ -18,9 +18,10 @@ use porthole_store::{Milestone, Store};
 use crate::committer::Committer;
 use crate::conversation::{Conversation, Ending, Heard};
 use crate::journal::Journal;
+use crate::judging::Judging;
 use crate::outbox::{self, Outbox};
 use crate::signals::Interrupts;
-use crate::{Error, FAILED, Finding, launch, user};
+use crate::{Error, FAILED, Naming, launch, user};
 
 pub struct Run {
     pub store: Store,
@@ -33,13 +34,6 @@ pub struct Run {
     pub recording: Recording,
     /// `None` for `--local`.
     pub guest: Option<GuestOptions>,
-}
-
-pub struct Naming {
-    pub name: Option<String>,
-    pub owner: Option<String>,
-    pub labels: Vec<(String, String)>,
-    pub profile: Option<String>,
 }
 
 pub struct GuestOptions {
@@ -63,8 +57,7 @@ pub struct Outcome {
     pub complete: bool,
     /// What the caller must be told. A guest may have chosen the words.
     pub problems: Vec<String>,
-    /// The worst first.
-    pub findings: Vec<Finding>,
+    pub judgement: Judgement,
 }
 
 struct Waiter<'a> {
@@ -84,7 +77,12 @@ impl Progress for Waiter<'_> {
 
 impl Run {
     /// Call it on the main thread, which the sandbox dies with. `note` is told of slow steps.
-    pub fn record(&self, note: fn(&str)) -> Result<Outcome, Error> {
+    /// The rules are made ready while the sandbox starts.
+    pub fn record(
+        &self,
+        rules: impl FnOnce() -> Pack + Send + 'static,
+        note: fn(&str),
+    ) -> Result<Outcome, Error> {
         let (outbox, letters) = Outbox::new();
         let interrupts = Interrupts::listen(outbox.clone())?;
         let waiter = Waiter { note, interrupts: &interrupts };
@@ -100,9 +98,13 @@ impl Run {
 
         let (session, started_at) = (SessionId::random()?, now_ns());
         let mut writer = self.store.writer()?;
-        writer.commit_durably(&session, &self.first_row().finish(), Milestone::Start)?;
+        let first = self.first_row().finish();
+        let stamp = writer.commit_durably(&session, &first, Milestone::Start)?;
+        let judging = Judging::start(rules, self.store.clone(), session.clone());
+        judging.observe(first.stamped(&stamp));
         let journal = Journal::start(Committer {
             writer,
+            judging,
             session: session.clone(),
             rows: 1,
             outbox: outbox.clone(),
@@ -132,12 +134,17 @@ impl Run {
 
         let (mut exit_code, problem) = self.verdict(&ending, &interrupts, plan.as_ref());
         let mut committer = journal.finish()?;
-        committer.commit(&mut last_rows(&ending, exit_code, problem.as_deref()), Milestone::End)?;
         let mut rows = Rows::default();
-        let findings = porthole_rules::evaluate(&Engine::open(&self.store)?, &session, &mut rows)?;
-        if rows.count() > 0 {
+        if let Ending::Broken(reason) = &ending {
+            rows.push(
+                Origin::host_now(),
+                Gap { kind: "lost", reason, source: "sensor", ..Gap::default() },
+            );
             committer.commit(&mut rows, Milestone::None)?;
         }
+        let judgement = committer.judging.finish(&mut rows);
+        last_row(&ending, exit_code, problem.as_deref(), &mut rows);
+        committer.commit(&mut rows, Milestone::End)?;
         let mut problems: Vec<String> = heard.messages.into_iter().chain(problem).collect();
         match committer.writer.close() {
             Err(error) if error.is_disk_full() => problems.push(format!(
@@ -160,7 +167,7 @@ impl Run {
             rows: committer.rows,
             complete,
             problems,
-            findings,
+            judgement,
         })
     }
 
@@ -187,22 +194,14 @@ impl Run {
             guest.image.as_ref().and_then(|path| path.canonicalize().ok()).unwrap_or("host".into())
         });
         let image = image.as_ref().map(|path| text::from_bytes(path.as_os_str().as_bytes()));
-        let Naming { name, owner, labels, profile } = &self.naming;
-        let mut rows = Rows::default();
-        rows.push(
-            Origin::host_now(),
-            Lifecycle {
-                event: "session_start",
-                name: name.as_deref(),
-                owner: Some(&owner.clone().unwrap_or_else(|| user::caller().name)),
-                host: Some(&text::from_bytes(host.as_bytes())),
-                labels,
-                profile: profile.as_deref(),
-                command: Some(&command),
-                image: image.as_deref(),
-                ..Lifecycle::default()
-            },
-        );
+        let (mut rows, host) = (Rows::default(), text::from_bytes(host.as_bytes()));
+        let start = Lifecycle {
+            host: Some(&host),
+            command: Some(&command),
+            image: image.as_deref(),
+            ..Lifecycle::default()
+        };
+        self.naming.start(Origin::host_now(), start, &mut rows);
         rows
     }
 
@@ -249,31 +248,18 @@ fn guest<'a>(
     Ok(Guest { plan, qemu, kernel, memory_mib, cpus, accel, boot_timeout, cache })
 }
 
-fn last_rows(ending: &Ending, exit_code: u8, reason: Option<&str>) -> Rows {
-    let mut rows = Rows::default();
-    let signal = match ending {
-        Ending::Finished(status) => status.signal().map(i64::from),
-        Ending::NotStarted(_) => None,
-        Ending::Broken(reason) => {
-            rows.push(
-                Origin::host_now(),
-                Gap { kind: "lost", reason, source: "sensor", ..Gap::default() },
-            );
-            None
-        }
-    };
+fn last_row(ending: &Ending, exit_code: u8, reason: Option<&str>, rows: &mut Rows) {
+    let signal =
+        if let Ending::Finished(status) = ending { status.signal().map(i64::from) } else { None };
     let clean = !matches!(ending, Ending::Broken(_));
     let (exit_code, reason) = (Some(exit_code.into()), reason.filter(|_| !clean));
-    rows.push(
-        Origin::host_now(),
-        Lifecycle {
-            event: "session_end",
-            exit_code,
-            signal,
-            clean: Some(clean),
-            reason,
-            ..Lifecycle::default()
-        },
-    );
-    rows
+    let end = Lifecycle {
+        event: "session_end",
+        exit_code,
+        signal,
+        clean: Some(clean),
+        reason,
+        ..Lifecycle::default()
+    };
+    rows.push(Origin::host_now(), end);
 }

@@ -4,7 +4,7 @@ use crate::table::table;
 table! {
     /// An operation on a file or folder, failed ones too.
     files: FileOperation {
-        /// `open`, `mkdir`, `mknod`, `symlink`, `link`, `rename`, `unlink`, `rmdir`, `truncate`, `fallocate`, `chmod`, `chown`, `utime`, `setxattr`, `removexattr`, `setattr`, `chdir`, `chroot`, `mount` or `umount`.
+        /// `open`, `mkdir`, `mknod`, `symlink`, `link`, `rename`, `unlink`, `rmdir`, `truncate`, `fallocate`, `chmod`, `chown`, `utime`, `setxattr`, `removexattr`, `setattr`, `chdir`, `chroot`, `mount` or `umount`; `unknown` where an imported log does not say.
         op: Text,
         /// The file, resolved, from the root of the process's mount namespace. For `symlink`, the link.
         path: Maybe<Text>,
@@ -12,7 +12,7 @@ table! {
         new_path: Maybe<Text>,
         /// The path that the caller gave. NULL when it gave a descriptor, or nothing readable.
         requested_path: Maybe<Text>,
-        /// How `path` is known: `kernel` (from the file itself), `lookup` (links followed just afterwards), `joined` (put after its folder's path; links not followed) or `unreadable`.
+        /// How `path` is known: `kernel` (from the file itself), `lookup` (links followed just afterwards), `joined` (put after its folder's path; links not followed), `log` (as an imported log has it) or `unreadable`.
         path_source: Text,
         /// `open`: `r`, `w` or `rw`. NULL for `O_PATH`, which gives no access.
         access: Maybe<Text>,

@@ -2,15 +2,17 @@
 
 mod content;
 mod files;
+mod findings;
 mod network;
 mod processes;
 mod record;
 
 pub use content::{Io, Message, Package, Sighting};
 pub use files::FileOperation;
+pub use findings::{Decision, Finding};
 pub use network::{Connection, Dns, Traffic};
 pub use processes::{Exec, Lifecycle, Syscall, SyscallCount};
-pub use record::{Action, Finding, Gap, Vmm};
+pub use record::{Action, Gap, LogEntry, Vmm};
 
 use crate::{Row, Table};
 
@@ -28,8 +30,10 @@ pub const ALL: &[&Table] = &[
     Package::TABLE,
     Sighting::TABLE,
     Vmm::TABLE,
+    LogEntry::TABLE,
     Gap::TABLE,
     Finding::TABLE,
+    Decision::TABLE,
     Action::TABLE,
 ];
 

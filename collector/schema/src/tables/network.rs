@@ -10,7 +10,7 @@ table! {
         op: Text,
         /// `out` or `in`: which side began the flow.
         direction: Text,
-        /// `tcp`, `udp`, `unix`, `icmp`, `sctp`, `raw`, `packet`, `vsock` or `other`.
+        /// `tcp`, `udp`, `unix`, `icmp`, `sctp`, `raw`, `packet`, `vsock` or `other`; `unknown` where an imported log does not say.
         protocol: Text,
         /// The workload's address. NULL when the socket has none of its own.
         local_ip: Maybe<Text>,

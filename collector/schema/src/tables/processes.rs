@@ -4,7 +4,7 @@ use crate::table::table;
 table! {
     /// A session or a process starting or ending, or a pause.
     lifecycle: Lifecycle {
-        /// `session_start`, `sensor_start`, `process_start`, `process_end`, `pause` or `session_end`.
+        /// `session_start`, `sensor_start`, `process_start`, `process_end`, `pause`, `import` or `session_end`.
         event: Text,
         /// The process that forked this one. NULL for the command itself.
         parent_id: Maybe<Text>,
@@ -22,7 +22,7 @@ table! {
         clean: Maybe<Flag>,
         /// Why a session did not end cleanly, why it was paused, or which probes a sensor loaded.
         reason: Maybe<Text>,
-        /// `session_start`: the session's name.
+        /// `session_start`: the session's name. `import`: the file's path.
         name: Maybe<Text>,
         /// `session_start`: who answers for the session.
         owner: Maybe<Text>,
@@ -44,6 +44,8 @@ table! {
         kernel: Maybe<Text>,
         /// `sensor_start`: what ran that kernel, with its version.
         runtime: Maybe<Text>,
+        /// `import`: the BLAKE3 digest of the file's lines.
+        log_digest: Maybe<Text>,
     }
 }
 
@@ -61,15 +63,15 @@ table! {
         /// The `#!` script that was run, resolved. `exe` is then its interpreter.
         script: Maybe<Text>,
         /// The working directory.
-        cwd: Text,
+        cwd: Maybe<Text>,
         /// The real user.
-        uid: Int,
+        uid: Maybe<Int>,
         /// The effective user, after any setuid bit took effect.
-        euid: Int,
+        euid: Maybe<Int>,
         /// The real group.
-        gid: Int,
+        gid: Maybe<Int>,
         /// The effective group, after any setgid bit took effect.
-        egid: Int,
+        egid: Maybe<Int>,
         /// The process that forked this one, even if it has since ended.
         parent_id: Maybe<Text>,
         /// That process's program, when it forked.
@@ -83,7 +85,7 @@ table! {
         /// The inode of `exe`.
         inode: Maybe<Unsigned>,
         /// What standard input is: `tty`, `pipe`, `socket` (a network one), `unix`, `file`, `null`, `device` or `closed`.
-        stdin_kind: Text,
+        stdin_kind: Maybe<Text>,
         /// Whether the program had no name in any folder: a memfd, or a file already deleted.
         fileless: Flag,
         /// Whether `argv` (past 1 MiB, or unreadable) or a path is cut.
@@ -108,6 +110,8 @@ table! {
         detail: Maybe<Text>,
         /// Whether it came through the 32-bit entry.
         compat: Flag,
+        /// The process that forked this one.
+        parent_id: Maybe<Text>,
     }
 }
 

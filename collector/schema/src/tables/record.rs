@@ -1,4 +1,4 @@
-use crate::column::{EvidenceList, Int, Maybe, Text, Time};
+use crate::column::{Int, Labels, Maybe, Text, Time};
 use crate::table::table;
 
 table! {
@@ -8,7 +8,7 @@ table! {
         kind: Text,
         /// What is missing, and why.
         reason: Text,
-        /// The table that lacks it, or the part that failed: `sensor`, `wire`, `guest`, `recorder`.
+        /// The table that lacks it, or the part that failed: `sensor`, `wire`, `guest`, `recorder`, `import`.
         source: Text,
         /// How many events were lost, where that is known.
         lost: Maybe<Int>,
@@ -18,26 +18,12 @@ table! {
 }
 
 table! {
-    /// A detection.
-    findings: Finding {
-        /// The same whenever this version of the rule finds this thing in this session.
-        finding_id: Text,
-        /// Shared by findings that rest on a common row.
-        incident_id: Text,
-        /// The rule's id.
-        rule: Text,
-        /// A digest of the rule's file.
-        rule_version: Text,
-        /// `info`, `low`, `medium`, `high` or `critical`.
-        severity: Text,
-        /// The severity as a number, 0 to 4.
-        severity_rank: Int,
-        /// What kind of thing happened.
-        title: Text,
-        /// What happened here, in a sentence.
-        summary: Text,
-        /// The rows that it rests on.
-        evidence: EvidenceList,
+    /// An entry of an imported log that is an alert, or that no other table has a row for.
+    logs: LogEntry {
+        /// auditd's record type, Tetragon's hook or kind of event, or Falco's rule.
+        kind: Text,
+        /// The entry, in the tool's own words.
+        text: Text,
     }
 }
 
@@ -56,13 +42,17 @@ table! {
     actions: Action {
         /// Who did it: the name of the caller's account.
         actor: Text,
-        /// `export`, `hold`, `release`, `erase`, `expire`, `retention` or `key_rotate`.
+        /// `export`, `hold`, `release`, `erase`, `expire`, `retention`, `key_rotate`, `exception_add` or `exception_revoke`.
         action: Text,
-        /// A session's id, the new public key, or `store`. NULL for an export that had no session.
+        /// A session's id, the new public key, a rule's id, or `store`. NULL for an export that had no session.
         target: Maybe<Text>,
         /// Why, in the actor's words.
         reason: Maybe<Text>,
-        /// What was exported or has expired, the new retention, or the old key.
+        /// What was exported or has expired, the new retention, the old key, or the revoked exception's id.
         detail: Maybe<Text>,
+        /// `exception_add`: what it is narrowed to.
+        scope: Labels,
+        /// `exception_add`: when it expires.
+        until: Maybe<Time>,
     }
 }

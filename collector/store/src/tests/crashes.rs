@@ -56,7 +56,7 @@ impl World {
         for commit in 0..planned {
             promise.commits = commit..=commit + 1;
             when_there_is_room(|| {
-                writer.commit_durably(&id, &traffic(commit), milestone(commit, planned))
+                writer.commit_durably(&id, &traffic(commit), milestone(commit, planned)).map(drop)
             })?;
             promise.commits = commit + 1..=commit + 1;
             if self.random.u8(..8) == 0 {

@@ -1,0 +1,191 @@
+//! A log's lines, out of whatever it was kept in: gzip, and a container runtime's wrapping.
+
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
+use std::sync::LazyLock;
+
+use regex::Regex;
+use serde::Deserialize;
+
+use super::Error;
+
+const TOO_LARGE: &str =
+    "one import takes at most 2 GiB of text; import fewer files at a time, or split this one";
+const GZIP: &[u8] = &[0x1f, 0x8b];
+const OTHER_ARCHIVES: [(&[u8], &str); 4] =
+    [(b"\xfd7zXZ", "xz"), (b"\x28\xb5\x2f\xfd", "zstd"), (b"BZh", "bzip2"), (b"PK\x03\x04", "zip")];
+
+/// A line of containerd or CRI-O: time, stream, and whether it is the line's last part.
+static CRI: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(r"^([0-9]{4}-[0-9T:.+Z-]+) (?:stdout|(stderr)) ([FP])(?: |$)")
+        .expect("a valid pattern")
+});
+
+#[derive(Deserialize)]
+struct DockerLine {
+    log: String,
+    stream: Option<String>,
+    time: Option<String>,
+}
+
+pub struct Log {
+    pub name: String,
+    /// The same however the lines were kept.
+    pub digest: String,
+    /// Every line ends in a newline.
+    pub(super) text: String,
+    /// For each line of `text`.
+    starts: Vec<Start>,
+    /// Why the file's end could not be read.
+    pub(super) damage: Option<String>,
+    /// When it was last written, in nanoseconds since 1970.
+    pub(super) modified: i64,
+}
+
+struct Start {
+    offset: usize,
+    number: usize,
+    wrapped_at: Option<i64>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Line<'a> {
+    /// In the file, from 1.
+    pub number: usize,
+    /// In the log's text.
+    pub offset: usize,
+    pub text: &'a str,
+    /// When its container runtime saw it.
+    pub wrapped_at: Option<i64>,
+}
+
+impl Log {
+    /// The most text of one import, which is sorted in memory.
+    pub const ROOM: usize = 2 << 30;
+
+    /// Refuses more than `room` bytes, once unpacked.
+    pub fn open(path: &Path, room: usize) -> Result<Self, Error> {
+        let name =
+            porthole_schema::text::from_bytes(path.as_os_str().as_encoded_bytes()).into_owned();
+        let wrong = |why: String| Error { file: name.clone(), why };
+        let file = File::open(if name == "-" { Path::new("/dev/stdin") } else { path })
+            .map_err(|why| wrong(why.to_string()))?;
+        let metadata = file.metadata().map_err(|why| wrong(why.to_string()))?;
+        if metadata.len() > room as u64 {
+            return Err(wrong(TOO_LARGE.to_owned()));
+        }
+        let mut bytes = Vec::new();
+        file.take(room as u64 + 1).read_to_end(&mut bytes).map_err(|why| wrong(why.to_string()))?;
+        let modified =
+            metadata.modified().ok().and_then(|it| it.duration_since(std::time::UNIX_EPOCH).ok());
+        let modified = modified.and_then(|it| it.as_nanos().try_into().ok()).unwrap_or_default();
+        Self::of(name, bytes, room, modified)
+    }
+
+    pub fn of(name: String, mut bytes: Vec<u8>, room: usize, modified: i64) -> Result<Self, Error> {
+        let wrong = |why: String| Error { file: name.clone(), why };
+        let mut damage = None;
+        if bytes.starts_with(GZIP) {
+            let packed = std::mem::take(&mut bytes);
+            let unpacked = flate2::read::MultiGzDecoder::new(&packed[..])
+                .take(room as u64 + 1)
+                .read_to_end(&mut bytes);
+            damage = unpacked.err().map(|why| format!("its gzip stream breaks off: {why}"));
+        }
+        if bytes.len() > room {
+            return Err(wrong(TOO_LARGE.to_owned()));
+        }
+        if let Some((_, kind)) = OTHER_ARCHIVES.iter().find(|(magic, _)| bytes.starts_with(magic)) {
+            return Err(wrong(format!(
+                "it is packed with {kind}; unpack it, or pipe it to `import -`"
+            )));
+        }
+        let mut log = Self {
+            name,
+            digest: String::new(),
+            text: String::new(),
+            starts: Vec::new(),
+            damage,
+            modified,
+        };
+        log.unwrap(&encoding_rs::UTF_8.decode(&bytes).0);
+        log.digest = blake3::hash(log.text.trim_end().as_bytes()).to_hex().to_string();
+        Ok(log)
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.text.len()
+    }
+
+    fn unwrap(&mut self, text: &str) {
+        // The start of a long line, and its number, for each of a container's two streams.
+        let mut begun: [Option<(String, usize)>; 2] = Default::default();
+        let end = if text.contains('\n') { '\n' } else { '\r' };
+        for (number, line) in (1..).zip(text.split_terminator(end)) {
+            // Files that were joined each have their own mark.
+            let line = line.trim_end_matches('\r').trim_start_matches('\u{feff}');
+            let docker = line.starts_with('{') && line.contains("\"log\"");
+            let docker = docker.then(|| serde_json::from_str::<DockerLine>(line).ok()).flatten();
+            let (part, is_stderr, is_last, time) = if let Some(it) = &docker {
+                // Only the runtime itself, which also notes the time, cuts lines up.
+                let is_last = it.log.ends_with('\n') || it.time.is_none();
+                (
+                    it.log.as_str(),
+                    it.stream.as_deref() == Some("stderr"),
+                    is_last,
+                    it.time.as_deref(),
+                )
+            } else if let Some(cri) = line
+                .starts_with(|it: char| it.is_ascii_digit())
+                .then(|| CRI.captures(line))
+                .flatten()
+            {
+                (
+                    &line[cri[0].len()..],
+                    cri.get(2).is_some(),
+                    &cri[3] == "F",
+                    cri.get(1).map(|it| it.as_str()),
+                )
+            } else {
+                self.push(line, number, None);
+                continue;
+            };
+            let begun = &mut begun[usize::from(is_stderr)];
+            begun.get_or_insert((String::new(), number)).0.push_str(part);
+            if let Some((whole, number)) = begun.take_if(|_| is_last) {
+                whole
+                    .lines()
+                    .for_each(|line| self.push(line, number, time.and_then(super::times::rfc3339)));
+            }
+        }
+        begun.into_iter().flatten().for_each(|(cut, number)| self.push(&cut, number, None));
+    }
+
+    fn push(&mut self, line: &str, number: usize, wrapped_at: Option<i64>) {
+        if !line.is_empty() {
+            self.starts.push(Start { offset: self.text.len(), number, wrapped_at });
+            self.text.extend([line, "\n"]);
+        }
+    }
+
+    pub(super) fn lines(&self) -> impl Iterator<Item = Line<'_>> {
+        self.starts.iter().zip(self.text.split('\n')).map(
+            |(&Start { offset, number, wrapped_at }, text)| Line {
+                number,
+                offset,
+                text,
+                wrapped_at,
+            },
+        )
+    }
+}
+
+/// The machine that syslog put before a message, in either of its formats.
+pub fn syslog_host(prefix: &str) -> Option<&str> {
+    static PREFIX: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r"^(?:<[0-9]+>(?:1 )?)?(?:[A-Za-z]{3} +[0-9]+ [0-9:.]{8,}|[0-9]{4}-[0-9T:.+Z-]+) ([A-Za-z0-9][A-Za-z0-9._-]*) [A-Za-z/]")
+            .expect("a valid pattern")
+    });
+    Some(PREFIX.captures(prefix)?.get(1)?.as_str())
+}

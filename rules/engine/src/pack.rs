@@ -1,0 +1,203 @@
+//! Every rule that a command runs: the built-in ones, and those in the user's folders.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use datafusion::arrow::array::RecordBatch;
+use porthole_query::{Families, Mistake};
+
+use crate::plan::{Plan, Planner};
+use crate::rule::{Problem, Rule};
+use crate::screen::Screen;
+use crate::{Error, lists, sigma, sql_file};
+
+const BUILT_IN: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/pack.rs"));
+const RULE_BYTES: u64 = 1 << 20;
+const LIST_BYTES: u64 = 128 << 20;
+
+/// Rules that are read, and not yet planned.
+#[derive(Default)]
+pub struct Sources {
+    rules: Vec<Rule>,
+    lists: BTreeMap<String, RecordBatch>,
+    problems: Vec<Problem>,
+}
+
+pub struct Pack {
+    /// By id.
+    pub(crate) rules: Vec<(Rule, Plan)>,
+    pub(crate) screen: Screen,
+    pub(crate) families: Arc<Families>,
+    /// The other rules run all the same.
+    pub problems: Vec<Problem>,
+}
+
+impl Sources {
+    /// A rule in `folders` takes the place of a built-in one with its id.
+    pub fn read(folders: &[PathBuf]) -> Result<Self, Error> {
+        let (mut sources, mut sigma_files) = (Self::default(), Vec::new());
+        for path in files_in(folders)? {
+            let (file, kind) = (path.display().to_string(), kind(&path));
+            let text = match read_text(&path, if kind == "csv" { LIST_BYTES } else { RULE_BYTES }) {
+                Ok(text) => text,
+                Err(why) => {
+                    sources.problems.push(Problem::at(&file, 1, why));
+                    continue;
+                }
+            };
+            match kind.as_str() {
+                "sql" => sources.add_sql(&file, &text),
+                "csv" => sources.add_list(&path, &file, &text),
+                _ => sigma_files.push((file, text)),
+            }
+        }
+        sigma::compile(&sigma_files).into_iter().for_each(|rule| sources.add(rule));
+        BUILT_IN.iter().for_each(|(name, text)| sources.add_sql(&format!("built-in/{name}"), text));
+        Ok(sources)
+    }
+
+    pub fn has(&self, id: &str) -> bool {
+        self.rules.iter().any(|rule| rule.id == id)
+    }
+
+    fn add_sql(&mut self, file: &str, text: &str) {
+        self.add(sql_file::parse(file, text));
+    }
+
+    fn add(&mut self, rule: Result<Rule, Problem>) {
+        match rule {
+            Ok(rule) => self.rules.push(rule),
+            Err(problem) => self.problems.push(problem),
+        }
+    }
+
+    fn add_list(&mut self, path: &Path, file: &str, text: &str) {
+        let name = path.file_stem().unwrap_or_default().to_string_lossy().to_lowercase();
+        let name = name.replace(|it: char| !it.is_alphanumeric(), "_");
+        match lists::parse(file, text) {
+            Ok(_) if self.lists.contains_key(&name) => {
+                self.problems.push(Problem::at(
+                    file,
+                    1,
+                    format!("another file is `lists.{name}` already"),
+                ));
+            }
+            Ok(list) => drop(self.lists.insert(name, list)),
+            Err(problem) => self.problems.push(problem),
+        }
+    }
+
+    pub fn plan(self) -> Pack {
+        let Self { rules, lists, mut problems } = self;
+        let families = Arc::new(Families::default());
+        let planner = Planner::new(&families, lists);
+        let mut planned = BTreeMap::<String, (Rule, Plan)>::new();
+        for rule in rules {
+            let problem = |line: Option<usize>, why| {
+                let line =
+                    rule.compiled_from.or(line).unwrap_or_else(|| first_line_of_sql(&rule.sql));
+                Problem { rule: Some(rule.id.clone()), ..Problem::at(&rule.file, line, why) }
+            };
+            match planned.get(&rule.id) {
+                Some((first, _)) if first.version == rule.version || rule.is_built_in() => {}
+                Some((first, _)) => {
+                    problems.push(problem(None, format!("{} has this id too", first.file)))
+                }
+                None => match planner.plan(&rule.sql, rule.window) {
+                    Ok(plan) => drop(planned.insert(rule.id.clone(), (rule, plan))),
+                    Err(error) => {
+                        let mistake = Mistake::in_query(&rule.sql, &error);
+                        problems.push(problem(mistake.line(), mistake.message));
+                    }
+                },
+            }
+        }
+        problems.sort_by(|a, b| (&a.file, a.line).cmp(&(&b.file, b.line)));
+        let rules = Vec::from_iter(planned.into_values());
+        Pack { screen: Screen::new(rules.iter().map(|(_, plan)| plan)), rules, families, problems }
+    }
+}
+
+impl Pack {
+    /// Each rule, and how it runs: `filter`, `window` or `at end`.
+    pub fn rules(&self) -> impl Iterator<Item = (&Rule, &'static str)> {
+        self.rules.iter().map(|(rule, plan)| (rule, plan.mode.name()))
+    }
+}
+
+impl Rule {
+    pub fn is_built_in(&self) -> bool {
+        BUILT_IN.iter().any(|(name, text)| {
+            self.file.strip_prefix("built-in/") == Some(name) && self.sql == *text
+        })
+    }
+}
+
+fn first_line_of_sql(sql: &str) -> usize {
+    let is_sql = |line: &str| !line.trim().is_empty() && !line.trim_start().starts_with("--");
+    sql.lines().position(is_sql).unwrap_or(0) + 1
+}
+
+fn kind(path: &Path) -> String {
+    path.extension().unwrap_or_default().to_string_lossy().to_lowercase()
+}
+
+fn files_in(folders: &[PathBuf]) -> Result<Vec<PathBuf>, Error> {
+    let mut files = Vec::new();
+    for folder in folders {
+        let wrong = |why: &dyn std::fmt::Display| {
+            Error::Request(format!("cannot take rules from {}: {why}", folder.display()))
+        };
+        let is_shown = |it: &walkdir::DirEntry| {
+            it.depth() == 0 || !it.file_name().as_encoded_bytes().starts_with(b".")
+        };
+        let before = files.len();
+        for entry in walkdir::WalkDir::new(folder)
+            .follow_links(true)
+            .sort_by_file_name()
+            .into_iter()
+            .filter_entry(is_shown)
+        {
+            let path = match entry {
+                Ok(entry) if entry.file_type().is_dir() => continue,
+                Ok(entry) => entry.into_path(),
+                // Reading it says what is wrong, and the other rules run.
+                Err(error)
+                    if error.depth() > 0 && error.path().is_some_and(|path| !path.is_dir()) =>
+                {
+                    error.path().expect("just seen").to_owned()
+                }
+                Err(error) => {
+                    return Err(error.io_error().map_or_else(|| wrong(&error), |it| wrong(it)));
+                }
+            };
+            files.extend(
+                ["sql", "yml", "yaml", "csv"].contains(&kind(&path).as_str()).then_some(path),
+            );
+        }
+        if files.len() == before {
+            return Err(wrong(&"it has no .sql, .yml, .yaml or .csv file"));
+        }
+    }
+    Ok(files)
+}
+
+fn read_text(path: &Path, limit: u64) -> Result<String, String> {
+    if !path.metadata().map_err(|why| why.to_string())?.is_file() {
+        return Err("it is not a regular file".to_owned());
+    }
+    let mut bytes = Vec::new();
+    File::open(path)
+        .and_then(|file| file.take(limit + 1).read_to_end(&mut bytes))
+        .map_err(|why| why.to_string())?;
+    match encoding_rs::UTF_8.decode(&bytes) {
+        _ if bytes.len() as u64 > limit => Err(format!("it is larger than {} MiB", limit >> 20)),
+        (text, _, false) if !text.contains('\0') => {
+            Ok(text.replace("\r\n", "\n").replace('\r', "\n"))
+        }
+        _ => Err("it is not UTF-8 text; save it as UTF-8".to_owned()),
+    }
+}

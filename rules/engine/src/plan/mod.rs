@@ -1,0 +1,134 @@
+//! A rule's query, cut in two: a filter for each table that it reads (a step), and the rest, which
+//! runs on the steps' hits alone.
+
+mod catalog;
+mod growth;
+mod needles;
+mod patterns;
+mod query;
+mod step;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use datafusion::arrow::array::RecordBatch;
+use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
+use datafusion::common::{Column, plan_err};
+use datafusion::error::Result;
+use datafusion::execution::SessionState;
+use datafusion::logical_expr::{Expr, LogicalPlan, Volatility};
+use datafusion::prelude::SQLOptions;
+use porthole_query::Families;
+
+pub use query::{Candidate, Query};
+pub use step::{ORIGIN, Step};
+
+/// Their arguments say how much memory they take, and no limit would see it in time.
+const UNBOUNDED: [&str; 7] =
+    ["repeat", "lpad", "rpad", "array_repeat", "array_resize", "range", "generate_series"];
+
+#[derive(Clone, Copy)]
+pub enum Mode {
+    /// Each row is judged alone.
+    Filter,
+    Window {
+        length: Duration,
+        /// Whether more rows can only give more keys, so that one run can clear many windows.
+        only_grows: bool,
+        /// Whether it gives nothing until each step has a hit.
+        needs_every_step: bool,
+    },
+    /// Once, on the whole session.
+    AtEnd,
+}
+
+impl Mode {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Filter => "filter",
+            Self::Window { .. } => "window",
+            Self::AtEnd => "at end",
+        }
+    }
+}
+
+pub struct Plan {
+    pub mode: Mode,
+    pub steps: Vec<Step>,
+    pub query: Query,
+}
+
+pub struct Planner {
+    state: Arc<SessionState>,
+}
+
+impl Planner {
+    pub fn new(families: &Arc<Families>, lists: BTreeMap<String, RecordBatch>) -> Self {
+        Self { state: Arc::new(catalog::state(families, lists)) }
+    }
+
+    pub fn plan(&self, sql: &str, window: Option<Duration>) -> Result<Plan> {
+        let plan = futures::executor::block_on(self.state.create_logical_plan(sql))?;
+        let read_only = SQLOptions::new()
+            .with_allow_ddl(false)
+            .with_allow_dml(false)
+            .with_allow_statements(false);
+        if read_only.verify_plan(&plan).is_err() {
+            return plan_err!("a rule can only read the record");
+        }
+        refuse_unfit_functions(&plan)?;
+        let plan = query::with_known_columns(plan)?;
+        let plan = plan.transform_up_with_subqueries(|plan| match plan {
+            LogicalPlan::Filter(_) => plan.map_expressions(patterns::compile),
+            _ => Ok(Transformed::no(plan)),
+        })?;
+        let plan = self.state.optimize(&plan.data)?;
+
+        let shape = growth::of(&plan);
+        let key = plan.schema().maybe_index_of_column(&Column::from_name("key"));
+        let mode = match (shape, window) {
+            (Some(shape), _) if shape.is_per_row => Mode::Filter,
+            (_, None) => Mode::AtEnd,
+            (_, Some(_)) if key.is_none() => {
+                return plan_err!("a rule with a window must give a column `key`");
+            }
+            (shape, Some(length)) => {
+                let shape = shape.filter(|shape| key.is_some_and(|key| shape.is_fixed(key)));
+                let needs_every_step = shape.as_ref().is_some_and(|shape| shape.needs_every_step);
+                Mode::Window { length, only_grows: shape.is_some(), needs_every_step }
+            }
+        };
+        let mut steps = Vec::new();
+        let rest =
+            plan.transform_up_with_subqueries(|plan| match (catalog::event_table(&plan), plan) {
+                (Some(table), LogicalPlan::TableScan(scan)) => {
+                    steps.push(Step::new(table, &scan, &self.state)?);
+                    Ok(Transformed::yes(query::over_hits(scan, steps.len() - 1)?))
+                }
+                (_, plan) => Ok(Transformed::no(plan)),
+            })?;
+        if steps.is_empty() {
+            return plan_err!(
+                "it reads no row of the record: it names no event table, or its condition is never true"
+            );
+        }
+        Ok(Plan { mode, steps, query: Query::new(rest.data, self.state.clone()) })
+    }
+}
+
+fn refuse_unfit_functions(plan: &LogicalPlan) -> Result<()> {
+    let check = |expr: &Expr| match expr {
+        Expr::ScalarFunction(call)
+            if call.func.signature().volatility == Volatility::Volatile
+                || matches!(call.name(), "now" | "current_date" | "current_time") =>
+        {
+            plan_err!("a rule cannot call {}(), as a back-test must find the same", call.name())
+        }
+        Expr::ScalarFunction(call) if UNBOUNDED.contains(&call.name()) => {
+            plan_err!("a rule cannot call {}(), as it can take any amount of memory", call.name())
+        }
+        _ => Ok(TreeNodeRecursion::Continue),
+    };
+    plan.apply_with_subqueries(|plan| plan.apply_expressions(|expr| expr.apply(check))).map(drop)
+}

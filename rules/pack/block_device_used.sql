@@ -1,0 +1,39 @@
+-- title: A disk was opened, mounted or given a device file
+-- severity: high
+-- attack: T1611, T1006
+-- atlas: AML.T0105
+-- why: A disk's blocks hold every file on it, whatever the mounts and permissions say. This is the usual way out of a privileged container.
+-- response: If it succeeded, treat every secret on that disk as read. Take the device and CAP_MKNOD from the sandbox.
+-- false alarms: Tools that list disks, such as blkid and fdisk, and unpacking a root file system that has device files.
+
+select
+    seq,
+    concat(op, ' ', exe) as key,
+    concat(exe, case op
+        when 'mount' then concat(' tried to mount ', detail, ' on ')
+        when 'mknod' then ' tried to make the block device '
+        else ' tried to open the disk '
+    end, path) as summary
+from files
+where (starts_with(path, '/dev/') or op in ('mount', 'mknod'))
+    and (
+        (((op = 'open' and access is not null) or op = 'mount')
+            and regexp_like(case when op = 'mount' then detail else path end,
+                '^/dev/((s|v|xv)d[a-z]+[0-9]*|(nvme[0-9]+n|mmcblk|md|dm-)[0-9]+(p[0-9]+)?|root|mapper/.+-.+|disk/by-[a-z]+/.+)$'))
+        -- The type in the mode is S_IFBLK.
+        or (op = 'mknod' and (mode & 61440) = 24576)
+    )
+    and (witness = 'import' and regexp_like(exe, '^(/usr)?/(lib/(systemd|udev)/|libexec/udisks2/|s?bin/(udevadm|smartd|multipathd|lvm)$)')) is not true
+
+-- match: read as a file
+--   files {"exe": "/usr/sbin/debugfs", "op": "open", "access": "r", "path": "/dev/nvme0n1p1"}
+-- match: mounted
+--   files {"exe": "/usr/bin/mount", "op": "mount", "path": "/mnt", "detail": "/dev/sda1"}
+-- match: a device file under any name
+--   files {"exe": "/usr/bin/mknod", "op": "mknod", "path": "/tmp/notes", "mode": 25014}
+-- no match: a named pipe
+--   files {"exe": "/usr/bin/make", "op": "mknod", "path": "/tmp/jobs", "mode": 4480}
+-- no match: other devices
+--   files {"exe": "/usr/bin/bash", "op": "open", "access": "w", "path": "/dev/null"}
+-- no match: a mount with no disk
+--   files {"exe": "/usr/bin/mount", "op": "mount", "path": "/mnt", "detail": "tmpfs"}

@@ -1,0 +1,77 @@
+//! Runs the rules on a live session's commits, in a thread of their own, so that none holds up a commit.
+
+use std::sync::Arc;
+use std::sync::mpsc::{Receiver, SyncSender, channel, sync_channel};
+use std::time::{Duration, Instant};
+
+use porthole_query::Engine;
+use porthole_rules::{Judge, Judgement, Pack};
+use porthole_schema::{Rows, SessionId, Stamped};
+use porthole_store::Store;
+
+/// With this many commits waiting, the next waits too, and in the end the workload is paused.
+const BACKLOG: usize = 32;
+/// Many commits cost the rules little more than one. So they rest this many times as long as they worked.
+const REST_PER_WORK: u32 = 100;
+const LONGEST_REST: Duration = Duration::from_millis(250);
+
+pub struct Judging {
+    commits: Option<SyncSender<Stamped>>,
+    judgements: Receiver<Judgement>,
+    so_far: Judgement,
+}
+
+impl Judging {
+    pub fn start(
+        rules: impl FnOnce() -> Pack + Send + 'static,
+        store: Store,
+        session: SessionId,
+    ) -> Self {
+        let ((commits, waiting), (judged, judgements)) =
+            (sync_channel::<Stamped>(BACKLOG), channel());
+        std::thread::spawn(move || {
+            let mut judge = Judge::new(Arc::new(rules()), session);
+            judge.note_broken_rules();
+            let open = || Engine::open(&store).ok().map(Arc::new);
+            let (mut rows, mut rest_until) = (Stamped::new(), Instant::now());
+            while let Ok(first) = waiting.recv() {
+                rows.extend(first);
+                let more = std::iter::from_fn(|| {
+                    waiting.recv_timeout(rest_until.saturating_duration_since(Instant::now())).ok()
+                });
+                rows.extend(more.take(BACKLOG).flatten());
+                let start = Instant::now();
+                judge.observe(&std::mem::take(&mut rows));
+                let _ = judged.send(judge.take(open));
+                rest_until = Instant::now() + LONGEST_REST.min(start.elapsed() * REST_PER_WORK);
+            }
+            judge.finish();
+            let _ = judged.send(judge.take(open));
+        });
+        Self { commits: Some(commits), judgements, so_far: Judgement::default() }
+    }
+
+    pub fn observe(&self, rows: Stamped) {
+        if let Some(commits) = &self.commits {
+            let _ = commits.send(rows);
+        }
+    }
+
+    /// Adds what has been found since the last call.
+    pub fn add_findings(&mut self, rows: &mut Rows) {
+        for judgement in self.judgements.try_iter() {
+            judgement.push_to(rows);
+            self.so_far.extend(judgement);
+        }
+    }
+
+    /// Waits for the rules to see every commit so far, adds the last findings, and gives them all.
+    pub fn finish(&mut self, rows: &mut Rows) -> Judgement {
+        self.commits = None;
+        for judgement in &self.judgements {
+            judgement.push_to(rows);
+            self.so_far.extend(judgement);
+        }
+        std::mem::take(&mut self.so_far)
+    }
+}
