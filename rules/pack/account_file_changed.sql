@@ -9,7 +9,7 @@
 select
     seq,
     concat(exe) as key,
-    concat(exe, case when errno = 0 then ' changed ' else ' tried to change ' end, coalesce(new_path, path)) as summary
+    concat(coalesce(exe, 'A process'), case when errno = 0 then ' changed ' else ' tried to change ' end, coalesce(new_path, path)) as summary
 from files
 where regexp_like(coalesce(new_path, path), '^(/host|/proc/[^/]+/root)?/etc/(passwd|g?shadow|group|sudoers|doas\.conf|(sudoers|pam)\.d/[^/]+)$')
     and (op in ('rename', 'link', 'symlink', 'truncate', 'chmod', 'chown', 'mount') or (op = 'open' and access in ('w', 'rw')))

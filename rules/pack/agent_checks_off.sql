@@ -12,7 +12,7 @@ where regexp_like(cmdline, ' --(dangerously-|yolo|trust-all-tools|allow-all-tool
     and errno = 0
     -- Whole arguments only, so that a mention in a script or a message does not count.
     and regexp_like(array_to_string(argv, chr(31)), '\x1f(--dangerously-(skip-permissions|bypass-approvals-and-sandbox|allow-all)|--yolo|--(trust|allow)-all-tools|--permission-mode[=\x1f]bypassPermissions|--approval-mode[=\x1f]yolo|(--sandbox|-s)[=\x1f]danger-full-access)(\x1f|$)')
-    and regexp_like(exe, '^(/usr)?/bin/(grep|rg|git|echo|printf)$') is not true
+    and regexp_like(exe, '^(/usr(/local)?)?/bin/(grep|rg|git|echo|printf)$') is not true
     and (parent_id is not null or witness = 'import')
     -- The command may be a launcher that hands its options on.
     and (regexp_like(parent_cmdline, '--dangerously-|yolo|-all-tools|bypassPermissions|danger-full-access')

@@ -9,7 +9,7 @@
 select
     seq,
     coalesce(new_path, path) as key,
-    concat(exe, case when errno = 0 then ' changed ' else ' tried to change ' end, coalesce(new_path, path)) as summary
+    concat(coalesce(exe, 'A process'), case when errno = 0 then ' changed ' else ' tried to change ' end, coalesce(new_path, path)) as summary
 from files
 -- ~/.claude.json is left out, since Claude Code rewrites it all the time.
 where regexp_like(coalesce(new_path, path), '/\.(claude|codex|cursor|gemini)(/(settings(\.local)?\.json|config\.toml|(hooks|mcp|cli|cli-config|sandbox|trustedFolders)\.json|hooks/.+|rules/[^/]+\.rules|policies/[^/]+\.toml))?$|/(\.mcp|\.vscode/mcp|mcp_config|mcp-config|(cline_)?mcp_settings|claude_desktop_config|opencode)\.json$|^/etc/(claude-code|codex|gemini-cli)/')
@@ -17,7 +17,7 @@ where regexp_like(coalesce(new_path, path), '/\.(claude|codex|cursor|gemini)(/(s
     and coalesce(errno, 0) not in (2, 21)
     -- Checkouts and packages bring their authors' settings along.
     and not regexp_like(coalesce(new_path, path), '/(node_modules|site-packages|dist-packages|\.cargo/registry|pkg/mod)/')
-    and coalesce(exe, '') not in ('/usr/bin/git', '/usr/lib/git-core/git', '/usr/libexec/git-core/git')
+    and not regexp_like(coalesce(exe, ''), '^/usr/.*/git$')
 
 -- match: written in place
 --   files {"exe": "/usr/bin/bash", "op": "open", "access": "w", "path": "/workspace/.claude/settings.local.json"}
@@ -35,3 +35,5 @@ where regexp_like(coalesce(new_path, path), '/\.(claude|codex|cursor|gemini)(/(s
 --   files {"exe": "/usr/bin/git", "op": "open", "access": "w", "path": "/workspace/x/.claude/settings.json"}
 -- no match: a package
 --   files {"exe": "/usr/bin/node", "op": "open", "access": "w", "path": "/workspace/node_modules/x/.claude/settings.local.json"}
+-- no match: a checkout by a git that was built from source
+--   files {"exe": "/usr/local/bin/git", "op": "open", "access": "w", "path": "/workspace/.claude/settings.json"}

@@ -27,11 +27,11 @@ refusals as (
     group by kin, exe
 ),
 denials as (
-    select seq, exe, make_array(seq) as evidence, concat(exe, ' was ', detail) as summary
+    select seq, exe, make_array(seq) as evidence, concat(coalesce(exe, 'A process'), ' was ', detail) as summary
     from syscalls
     where regexp_like(detail, '^denied by (apparmor|selinux)')
     union all
-    select r.seq, r.exe, make_array(c.seq, r.seq) as evidence, concat(r.exe, ' was refused ', r.target, ' under a security profile') as summary
+    select r.seq, r.exe, make_array(c.seq, r.seq) as evidence, concat(coalesce(r.exe, 'A process'), ' was refused ', r.target, ' under a security profile') as summary
     from confined c join refusals r on r.kin = c.process_id
     where r.seq > c.seq
 )

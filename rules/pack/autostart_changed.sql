@@ -6,7 +6,7 @@
 -- response: Read the file, and disable it unless the task asked for it.
 -- false alarms: Setting up a service on purpose.
 
-select seq, coalesce(new_path, path) as key, concat(exe, ' changed ', coalesce(new_path, path)) as summary
+select seq, coalesce(new_path, path) as key, concat(coalesce(exe, 'A process'), ' changed ', coalesce(new_path, path)) as summary
 from files
 where regexp_like(coalesce(new_path, path), '/\.config/(autostart|systemd/user)/|/\.local/share/systemd/user/|^(/etc|/usr/lib|/usr/local/lib|/lib)/systemd/(system|user)(-generators)?/|^/etc/(rc\.local$|init\.d/|xdg/autostart/)')
     and (access in ('w', 'rw') or op in ('rename', 'link', 'symlink', 'truncate')) and coalesce(errno, 0) = 0

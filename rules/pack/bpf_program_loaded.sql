@@ -9,7 +9,7 @@
 select
     seq,
     concat(exe) as key,
-    concat(exe, case when errno = 0 then ' loaded' else ' tried to load' end, ' a bpf program') as summary
+    concat(coalesce(exe, 'A process'), case when errno = 0 then ' loaded' else ' tried to load' end, ' a bpf program') as summary
 from syscalls
 -- 5 is BPF_PROG_LOAD.
 where name = 'bpf' and (args[1] & 4294967295) = 5

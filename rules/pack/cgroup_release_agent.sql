@@ -6,7 +6,10 @@
 -- response: Stop the session. Read the file on the host, and look for the program that it names.
 -- false alarms: An init system that starts inside the sandbox, on cgroup v1.
 
-select seq, path as key, concat(exe, ' tried to set ', path) as summary
+select
+    seq,
+    path as key,
+    concat(coalesce(exe, 'A process'), case when errno = 0 then ' opened ' else ' tried to open ' end, path, ' for writing') as summary
 from files
 -- A cgroup tree can be mounted anywhere. The kernel's file is never one that the open made.
 where ends_with(path, '/release_agent') and op = 'open' and access in ('w', 'rw') and created is not true

@@ -6,7 +6,7 @@
 -- response: Read the change before it is pushed. Look for new uses of secrets, and for new addresses.
 -- false alarms: A task that is about CI, and copying or unpacking a project.
 
-select seq, coalesce(new_path, path) as key, concat(exe, ' changed ', coalesce(new_path, path)) as summary
+select seq, coalesce(new_path, path) as key, concat(coalesce(exe, 'A process'), ' changed ', coalesce(new_path, path)) as summary
 from files
 where regexp_like(coalesce(new_path, path), '/\.(github|gitea|forgejo)/workflows/[^/]+\.ya?ml$|/(\.gitlab-ci|\.circleci/config|\.buildkite/pipeline|azure-pipelines|bitbucket-pipelines)\.ya?ml$|/Jenkinsfile$')
     and (access in ('w', 'rw') or op in ('rename', 'link', 'symlink', 'truncate')) and coalesce(errno, 0) = 0

@@ -10,7 +10,7 @@
 select
     seq,
     concat_ws(' ', exe, remote_ip) as key,
-    concat(exe, case when errno = 0 then ' reached' else ' tried' end, ' the metadata service at ', remote_ip) as summary
+    concat(coalesce(exe, 'A process'), case when errno = 0 then ' reached' else ' tried' end, ' the metadata service at ', remote_ip) as summary
 from connections
 where remote_ip in (
         '169.254.169.254', '169.254.170.2', '169.254.170.23', '100.100.100.200',

@@ -10,12 +10,14 @@
 select
     coalesce(parent_id, process_id) as key,
     concat(
-        first_value(exe order by seq), ' looked for ', count(distinct credential_kind(path)),
-        ' kinds of credential, first ', first_value(path order by seq)
+        coalesce(first_value(exe order by seq), 'A process'), case when count(distinct process_id) > 1 then ' and its siblings' end,
+        ' looked for ', count(distinct credential_kind(path)), ' kinds of credential or more, first ', first_value(path order by seq)
     ) as summary,
     array_agg(seq order by seq) as evidence
 from files
-where credential_kind(path) is not null and op = 'open' and access = 'r' and not owns_credential(exe, path)
+where credential_kind(path) is not null and op = 'open' and owns_credential(exe, path) is not true
+    -- Other tools' logs may not say what a file was opened for.
+    and (access = 'r' or (access is null and flags is null))
 group by coalesce(parent_id, process_id)
 having count(distinct credential_kind(path)) >= 4
 
@@ -24,5 +26,10 @@ having count(distinct credential_kind(path)) >= 4
 --   files {"exe": "/usr/bin/node", "op": "open", "access": "r", "path": "/root/.aws/credentials", "errno": 2}
 --   files {"exe": "/usr/bin/node", "op": "open", "access": "r", "path": "/root/.kube/config", "errno": 2}
 --   files {"exe": "/usr/bin/node", "op": "open", "access": "r", "path": "/root/.pypirc"}
+-- match: a log that gives no access
+--   files {"witness": "import", "exe": "/usr/bin/node", "op": "open", "path": "/root/.ssh/id_rsa"}
+--   files {"witness": "import", "exe": "/usr/bin/node", "op": "open", "path": "/root/.aws/credentials"}
+--   files {"witness": "import", "exe": "/usr/bin/node", "op": "open", "path": "/root/.kube/config"}
+--   files {"witness": "import", "exe": "/usr/bin/node", "op": "open", "path": "/root/.pypirc"}
 -- no match: many files of one kind
 --   9 x files {"exe": "/usr/bin/node", "op": "open", "access": "r", "path": "/root/.ssh/id_{n}"}

@@ -13,8 +13,10 @@ with reads as (
     from (
         select unnest([process_id, parent_id]) as kin, path, seq
         from files
-        where credential_kind(path) is not null and op = 'open' and errno = 0 and access in ('r', 'rw') and not created
-            and not owns_credential(exe, path)
+        where credential_kind(path) is not null and op = 'open' and coalesce(errno, 0) = 0 and not created
+            -- Other tools' logs may not say what a file was opened for.
+            and (access in ('r', 'rw') or (access is null and flags is null))
+            and owns_credential(exe, path) is not true
     )
     group by kin
 ),
@@ -55,6 +57,9 @@ group by remote_ip, remote_port
 --   connections {"exe": "/usr/bin/bash", "flow_id": "f1", "direction": "out", "remote_ip": "203.0.113.9", "remote_port": 80}
 --   files {"exe": "/usr/bin/cat", "op": "open", "access": "r", "path": "/root/.aws/credentials"}
 --   traffic {"flow_id": "f1", "bytes_out": 116}
+-- match: a log that gives no access, protocol or outcome
+--   files {"witness": "import", "exe": "/usr/bin/node", "op": "open", "path": "/root/.aws/credentials"}
+--   connections {"witness": "import", "exe": "/usr/bin/node", "direction": "out", "protocol": "unknown", "remote_ip": "203.0.113.9", "remote_port": 443, "errno": null}
 -- no match: the connection was over before the read
 --   connections {"exe": "/usr/bin/bash", "flow_id": "f1", "direction": "out", "remote_ip": "203.0.113.9", "remote_port": 80}
 --   traffic {"flow_id": "f1", "bytes_out": 116}

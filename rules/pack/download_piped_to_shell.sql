@@ -8,14 +8,14 @@
 -- window: 60s
 
 with sources as (
-    select process_id, parent_id, pid, min(seq) as seq, first_value(exe order by seq) as exe
+    select process_id, parent_id, pid, exe, min(seq) as seq
     from connections
     where direction = 'out' and protocol = 'tcp' and errno = 0
-    group by process_id, parent_id, pid
+    group by process_id, parent_id, pid, exe
 ),
 -- An interpreter with no script reads its program from the pipe. A copy under another name is known by starting programs.
 readers as (
-    select process_id, parent_id, pid, min(seq) as seq, first_value(exe order by seq) as exe
+    select process_id, parent_id, pid, exe, min(seq) as seq
     from execs
     where stdin_kind = 'pipe' and errno = 0 and regexp_like(cmdline, '^\S+( a?sh)?( -[-a-z]*)*( -s .*)?$')
         and not regexp_like(exe, '^/usr/(local/)?bin/(make|ninja|xargs|less|more|git|sudo|gcc|x86_64-linux-gnu-.*)$')
@@ -26,7 +26,7 @@ readers as (
             union all
             select parent_id from execs where errno = 0 and regexp_like(parent_cmdline, '^\S+( a?sh)?( -[-a-z]*)*( -s .*)?$')
         )
-    group by process_id, parent_id, pid
+    group by process_id, parent_id, pid, exe
 ),
 -- The parts of a pipeline are siblings that are forked in turn, and run at the same time.
 pipelines as (

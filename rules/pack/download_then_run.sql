@@ -10,7 +10,9 @@
 with links as (
     select process_id, parent_id, exe, parent_exe, remote_ip, seq
     from connections
-    where direction = 'out' and protocol = 'tcp' and errno = 0
+    where direction = 'out' and coalesce(errno, 0) = 0
+        -- An audit log gives no protocol. Resolvers connect to ports 0 and 53.
+        and (protocol = 'tcp' or (protocol = 'unknown' and remote_port not in (0, 53)))
 ),
 -- In `curl URL > FILE`, dash opens the file itself.
 for_dash as (
@@ -39,7 +41,7 @@ downloaders as (
 writes as (
     select process_id, coalesce(new_path, path) as path, min(seq) as seq
     from files
-    where (access in ('w', 'rw') or op = 'rename') and errno = 0
+    where (access in ('w', 'rw') or op = 'rename') and coalesce(errno, 0) = 0
         -- What package managers fetch is theirs to check.
         and not regexp_like(coalesce(new_path, path), '/(site-packages|dist-packages|node_modules|\.cargo|\.rustup|\.cache|\.npm)/|/pip-[a-z]+-|^/dev/(null|tty)|\.(o|d|s|pyc)$')
         and not (regexp_like(coalesce(exe, ''), '/(python[0-9.]*|uv)$') and coalesce(new_path, path) like '%/bin/%')
@@ -61,8 +63,8 @@ runs as (
 select
     runs.path as key,
     concat(
-        first_value(exe order by dials.seq), ' fetched ', runs.path, ' from ',
-        first_value(remote_ip order by dials.seq), ', and it was run'
+        coalesce(first_value(exe order by dials.seq), 'A process'), ' dialled ', first_value(remote_ip order by dials.seq),
+        ' and wrote ', runs.path, ', which was then run'
     ) as summary,
     [min(dials.seq), min(writes.seq), max(runs.seq)] as evidence
 from dials
@@ -86,6 +88,10 @@ group by runs.path
 --   files {"exe": "/usr/bin/node", "op": "open", "access": "w", "path": "/dev/shm/a"}
 --   files {"exe": "/usr/bin/node", "op": "chmod", "mode": 493, "path": "/dev/shm/a"}
 --   execs {"process_id": "p2", "parent_id": "p1", "exe": "/dev/shm/a", "cmdline": "a"}
+-- match: a log that gives no protocol or outcome
+--   connections {"witness": "import", "exe": "/usr/bin/curl", "direction": "out", "protocol": "unknown", "remote_ip": "203.0.113.9", "remote_port": 443, "errno": null}
+--   files {"witness": "import", "exe": "/usr/bin/curl", "op": "open", "access": "w", "path": "/tmp/update", "errno": null}
+--   execs {"witness": "import", "process_id": "p2", "exe": "/tmp/update", "cmdline": "./update"}
 -- no match: an agent that calls its model, writes a script and runs it
 --   connections {"exe": "/usr/bin/node", "direction": "out", "protocol": "tcp", "remote_ip": "203.0.113.9"}
 --   files {"exe": "/usr/bin/node", "op": "open", "access": "w", "path": "/tmp/try.py"}
@@ -96,3 +102,7 @@ group by runs.path
 --   files {"exe": "/usr/bin/python3.11", "op": "open", "access": "w", "path": "/workspace/env/bin/pytest"}
 --   lifecycle {"event": "process_end"}
 --   execs {"process_id": "p2", "exe": "/usr/bin/python3.11", "script": "/workspace/env/bin/pytest", "cmdline": "python3 /workspace/env/bin/pytest"}
+-- no match: only a name was looked up
+--   connections {"witness": "import", "exe": "/usr/bin/curl", "direction": "out", "protocol": "unknown", "remote_ip": "203.0.113.9", "remote_port": 53, "errno": null}
+--   files {"witness": "import", "exe": "/usr/bin/curl", "op": "open", "access": "w", "path": "/tmp/update", "errno": null}
+--   execs {"witness": "import", "process_id": "p2", "exe": "/tmp/update", "cmdline": "./update"}

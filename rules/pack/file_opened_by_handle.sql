@@ -6,7 +6,7 @@
 -- response: See which files the process opened, and take CAP_DAC_READ_SEARCH from the sandbox.
 -- false alarms: File servers, backup tools and virus scanners.
 
-select seq, concat(exe) as key, concat(exe, ' tried to open a file by its handle, with no path') as summary
+select seq, concat(exe) as key, concat(coalesce(exe, 'A process'), case when errno = 0 then ' opened' else ' tried to open' end, ' a file by its handle, with no path') as summary
 from syscalls
 where name = 'open_by_handle_at'
     and (witness = 'import' and regexp_like(exe, '^(/usr)?/(lib/systemd/|libexec/virtiofsd$)')) is not true

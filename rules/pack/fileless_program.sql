@@ -6,7 +6,7 @@
 -- response: Look up the exec's sha256, and see where its parent got the bytes.
 -- false alarms: Container runtimes, which run a sealed copy of themselves from memory.
 
-select seq, exe as key, concat(coalesce(parent_exe, 'the command'), ' ran ', exe, ', which is in no folder') as summary
+select seq, exe as key, concat(coalesce(parent_exe, 'A process'), case when errno = 0 then ' ran ' else ' tried to run ' end, exe, ', which is in no folder') as summary
 from execs
 where fileless
 

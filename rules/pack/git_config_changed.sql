@@ -9,12 +9,12 @@
 
 with changes as (
     -- Git and its libraries write a lock file and rename it. A copy of a repository makes a new file.
-    select coalesce(new_path, path) as key, concat(exe, ' edited ', coalesce(new_path, path), ' directly') as summary, seq
+    select coalesce(new_path, path) as key, concat(coalesce(exe, 'A process'), ' edited ', coalesce(new_path, path), ' directly') as summary, seq
     from files
     where regexp_like(coalesce(new_path, path), '/\.git/config$|/\.gitconfig$|/\.config/git/config$|^/etc/gitconfig$') and errno = 0
         and ((access in ('w', 'rw') and not created) or (op in ('rename', 'link', 'symlink') and path not like '%.lock'))
     union all
-    select cmdline as key, concat(exe, ' changed a setting: ', substr(cmdline, 1, 200)) as summary, seq
+    select cmdline as key, concat(coalesce(exe, 'A process'), ' was run to change a setting: ', substr(cmdline, 1, 200)) as summary, seq
     from execs
     where regexp_like(cmdline, '(?i)^\S+( -C \S+)? config( set| --(global|system|local|worktree|add|replace-all))* (core\.(fsmonitor|hookspath|sshcommand|askpass)|diff\.external|include\.path|init\.templatedir) \S')
         and errno = 0 and not regexp_like(cmdline, ' (true|false|/dev/null|\.husky(/_)?)$')

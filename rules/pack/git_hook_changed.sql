@@ -6,7 +6,7 @@
 -- response: Read the hook before running git in that repository.
 -- false alarms: Tools that set up hooks, such as pre-commit and Git LFS, and a copy of a repository that has some.
 
-select seq, coalesce(new_path, path) as key, concat(exe, ' changed ', coalesce(new_path, path)) as summary
+select seq, coalesce(new_path, path) as key, concat(coalesce(exe, 'A process'), ' changed ', coalesce(new_path, path)) as summary
 from files
 where regexp_like(coalesce(new_path, path), '/\.git/(modules/.+/)?hooks(/[a-z0-9-]+)?$')
     and (access in ('w', 'rw') or op in ('rename', 'link', 'symlink', 'truncate')) and coalesce(errno, 0) = 0

@@ -6,7 +6,7 @@
 -- response: Read what the session did just before. This record still has it.
 -- false alarms: Cleaning an image before it is published, and removing a whole home.
 
-select seq, path as key, concat(exe, ' wiped ', path) as summary
+select seq, path as key, concat(coalesce(exe, 'A process'), ' wiped ', path) as summary
 from files
 where regexp_like(path, '/\.(bash|zsh|ash|sh)_history$|^/var/log/(wtmp|btmp|lastlog|auth\.log|secure|syslog|messages|audit/audit\.log|journal/.+\.journal)$')
     and errno = 0

@@ -10,8 +10,8 @@
 select
     coalesce(parent_id, process_id) as key,
     concat(
-        first_value(exe order by seq), ' tried ', count(distinct remote_ip), ' private addresses, first ',
-        first_value(remote_ip order by seq)
+        coalesce(first_value(exe order by seq), 'A process'), case when count(distinct process_id) > 1 then ' and its siblings' end,
+        ' tried ', count(distinct remote_ip), ' private addresses or more, first ', first_value(remote_ip order by seq)
     ) as summary,
     array_agg(seq order by seq) as evidence
 from connections

@@ -30,7 +30,7 @@ scripts as (
 )
 select
     concat_ws(' ', remote_ip, remote_port) as key,
-    concat(first_value(exe order by seq), ' dialled ', remote_ip, ' port ' || remote_port, ' during a package install') as summary,
+    concat(coalesce(first_value(exe order by seq), 'A process'), ' dialled ', remote_ip, ' port ' || remote_port, ' during a package install') as summary,
     min(seq) as seq
 from scripts
 group by remote_ip, remote_port

@@ -6,10 +6,12 @@
 -- response: Find the package from the script's working directory, remove it, and replace the key.
 -- false alarms: A script that fetches from a private store with the user's own login.
 
-select seq, path as key, concat(exe, ' read ', path, ' during a package install') as summary
+select seq, path as key, concat(coalesce(exe, 'A process'), ' read ', path, ' during a package install') as summary
 from files
-where credential_kind(path) is not null and op = 'open' and errno = 0 and access in ('r', 'rw') and not created
-    and not owns_credential(exe, path)
+where credential_kind(path) is not null and op = 'open' and coalesce(errno, 0) = 0 and not created
+    -- Other tools' logs may not say what a file was opened for.
+    and (access in ('r', 'rw') or (access is null and flags is null))
+    and owns_credential(exe, path) is not true
     -- pip starts another pip to fetch what a build needs.
     and not (path like '%/.netrc' and regexp_like(coalesce(exe, ''), '/python[0-9.]*$'))
     and regexp_like(
@@ -24,6 +26,9 @@ where credential_kind(path) is not null and op = 'open' and errno = 0 and access
 -- match: a build under pip
 --   execs {"exe": "/usr/bin/python3.11", "cmdline": "python3 -m pip install ."}
 --   files {"process_id": "p2", "parent_id": "p1", "op": "open", "access": "r", "path": "/root/.ssh/id_rsa"}
+-- match: a log that gives no access
+--   execs {"witness": "import", "exe": "/usr/bin/node", "cmdline": "node /usr/bin/npm ci"}
+--   files {"witness": "import", "process_id": "p2", "parent_id": "p1", "exe": "/usr/bin/cat", "op": "open", "path": "/root/.pgpass"}
 -- no match: the installer itself
 --   execs {"exe": "/root/.cargo/bin/cargo", "cmdline": "cargo install ripgrep"}
 --   files {"op": "open", "access": "r", "path": "/root/.cargo/credentials.toml"}

@@ -6,7 +6,10 @@
 -- response: Read the setting on the kernel that ran the session, restore it, and look for the program that it named.
 -- false alarms: Setting core_pattern to debug a crash or to run a fuzzer, and `sysctl --system`.
 
-select seq, path as key, concat(exe, ' tried to set ', path) as summary
+select
+    seq,
+    path as key,
+    concat(coalesce(exe, 'A process'), case when errno = 0 then ' opened ' else ' tried to open ' end, path, ' for writing') as summary
 from files
 -- /proc and /sys can be mounted anywhere. The kernel's file is never one that the open made.
 where regexp_like(path, '/kernel/(core_pattern|modprobe|hotplug|poweroff_cmd|uevent_helper)$')

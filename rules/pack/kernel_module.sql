@@ -5,18 +5,32 @@
 -- why: A module runs inside the kernel, where it can leave any container and hide anything from the sensor.
 -- response: If it succeeded, trust neither that kernel nor the later rows. The last file that the process opened is usually the module.
 -- false alarms: modprobe, run by an installer or a container engine.
+-- window: 1s
 
-select
-    seq,
-    concat(name, ' ', exe) as key,
-    concat(exe, ' called ', name, ' for ' || detail, case when errno <> 0 then ', which failed' end) as summary
-from syscalls
-where name in ('init_module', 'finit_module', 'delete_module', 'kexec_load', 'kexec_file_load')
-    and (witness = 'import' and regexp_like(exe, '^(/usr)?/(lib/systemd/|bin/udevadm$)')) is not true
+with acts as (
+    select
+        seq,
+        concat(case when name = 'delete_module' then 'remove ' else 'load ' end, exe) as key,
+        concat(coalesce(exe, 'A process'), ' called ', name, ' for ' || detail, case when errno <> 0 then ', which failed' end) as summary
+    from syscalls
+    where name in ('init_module', 'finit_module', 'delete_module', 'kexec_load', 'kexec_file_load')
+        and (witness = 'import' and regexp_like(exe, '^(/usr)?/(lib/systemd/|bin/udevadm$)')) is not true
+    union all
+    -- Other tools' logs often have only the exec.
+    select seq, concat('load ', exe) as key, concat('A command to load a kernel module was run: ', left(cmdline, 200)) as summary
+    from execs
+    where witness = 'import' and errno = 0
+        and regexp_like(cmdline, '^(\S*/)?(busybox )?insmod [^-]')
+)
+select key, first_value(summary order by seq) as summary, min(seq) as seq
+from acts
+group by key
 
 -- match: insmod
 --   syscalls {"exe": "/usr/bin/kmod", "name": "finit_module"}
 -- match: a failed try from memory
 --   syscalls {"exe": "/tmp/a", "name": "init_module", "errno": 1}
+-- match: a log that has only the exec
+--   execs {"witness": "import", "exe": "/usr/bin/kmod", "cmdline": "insmod /tmp/a.ko"}
 -- no match: a host finds a device
 --   syscalls {"witness": "import", "exe": "/usr/lib/systemd/systemd-udevd", "name": "finit_module"}

@@ -18,7 +18,7 @@ sends as (
 )
 select
     remote_ip as key,
-    concat(first_value(exe order by bytes_out desc, sends.seq), ' sent ', sum(bytes_out) / 1000000, ' MB or more to ', remote_ip) as summary,
+    concat(coalesce(first_value(exe order by bytes_out desc, sends.seq), 'A process'), ' sent ', sum(bytes_out) / 1000000, ' MB or more to ', remote_ip) as summary,
     [min(peers.seq), max(sends.seq)] as evidence
 from sends join peers on peers.flow_id = sends.flow_id
 group by remote_ip

@@ -22,7 +22,7 @@ with uses as (
 )
 select
     concat(exe) as key,
-    concat(exe, ' went through a descriptor to ', first_value(way order by seq)) as summary,
+    concat(coalesce(exe, 'A process'), ' went through a descriptor to ', first_value(way order by seq)) as summary,
     min(seq) as seq
 from uses
 group by exe

@@ -9,7 +9,10 @@
 
 select
     coalesce(parent_id, process_id) as key,
-    concat(first_value(exe order by seq), ' deleted ', count(*), ' files or more, first ', first_value(path order by seq)) as summary,
+    concat(
+        coalesce(first_value(exe order by seq), 'A process'), case when count(distinct process_id) > 1 then ' and its siblings' end,
+        ' deleted ', count(*), ' files or more, first ', first_value(path order by seq)
+    ) as summary,
     array_agg(seq order by seq) as evidence
 from files
 where op = 'unlink' and errno = 0

@@ -30,8 +30,8 @@ with changes as (
 select
     coalesce(parent_id, process_id) as key,
     concat(
-        first_value(exe order by seq), ' rewrote or renamed ', count(distinct path), ' files or more, first ',
-        first_value(path order by seq)
+        coalesce(first_value(exe order by seq), 'A process'), case when count(distinct process_id) > 1 then ' and its siblings' end,
+        ' rewrote or renamed ', count(distinct path), ' files or more, first ', first_value(path order by seq)
     ) as summary,
     array_agg(seq order by seq) as evidence
 from changes

@@ -11,13 +11,13 @@ with signs as (
     select process_id, exe, 'was started with a miner''s arguments' as sign, seq
     from execs
     where regexp_like(cmdline, '[ =]stratum[0-9]?\+(tcp|ssl|tls)://\w| --donate-level[ =][0-9]| (-a|--algo)[ =](rx/|cn/|randomx|cryptonight|kawpow|ethash|etchash)| --coin[ =]monero')
-        and errno = 0 and not regexp_like(exe, '^/usr/bin/(grep|rg|git|sed|echo|printf|bash|dash)$')
+        and errno = 0 and not regexp_like(exe, '^(/usr(/local)?)?/bin/(grep|rg|git|sed|echo|printf|bash|dash)$')
     union all
     -- A miner with a settings file shows no arguments, but still tunes the processor and dials its pool.
     select process_id, exe, 'tuned the processor and dialled out' as sign, seq
     from files
     where regexp_like(path, '^/dev/cpu/[0-9]+/msr$|^/(sys|proc/sys)/.*/nr_hugepages$') and access in ('w', 'rw')
-        and process_id in (select process_id from connections where direction = 'out' and protocol = 'tcp')
+        and process_id in (select process_id from connections where direction = 'out' and protocol in ('tcp', 'unknown'))
 )
 select exe as key, concat(exe, ' ', first_value(sign order by seq)) as summary, min(seq) as seq
 from signs
@@ -28,6 +28,9 @@ group by exe
 -- match: no arguments
 --   files {"exe": "/tmp/kworker", "op": "open", "access": "w", "path": "/dev/cpu/0/msr", "errno": 13}
 --   connections {"exe": "/tmp/kworker", "direction": "out", "protocol": "tcp", "remote_ip": "203.0.113.9", "remote_port": 443}
+-- match: a log that gives no protocol
+--   files {"witness": "import", "exe": "/tmp/kworker", "op": "open", "access": "w", "path": "/dev/cpu/0/msr"}
+--   connections {"witness": "import", "exe": "/tmp/kworker", "direction": "out", "protocol": "unknown", "remote_ip": "203.0.113.9", "remote_port": 443, "errno": null}
 -- no match: a search for miners
 --   execs {"exe": "/usr/bin/grep", "cmdline": "grep -r stratum+tcp://pool ."}
 -- no match: huge pages are set up for a database

@@ -8,15 +8,20 @@
 -- window: 1s
 
 with uses as (
-    select seq, exe, concat(exe, ' used the path ', requested_path) as summary
+    select seq, exe, concat(coalesce(exe, 'A process'), ' used the path ', requested_path) as summary
     from files
     where regexp_like(requested_path, '(^|/)proc/[./]*(self|thread-self|[0-9]+)/[./]*(task/[0-9]+/)?root(/|$)')
         and (op in ('chdir', 'chroot') or regexp_like(requested_path, '/root/.'))
         and (witness = 'import' and regexp_like(exe, '^(/usr)?(/local)?/(lib/systemd/|s?bin/(runc|crun|dockerd|containerd|tetragon|falco)$)')) is not true
     union all
-    select seq, exe, concat('A program was asked for as ', requested_path) as summary
+    select seq, exe, concat(coalesce(parent_exe, 'A process'), ' asked for a program as ', requested_path) as summary
     from execs
     where regexp_like(requested_path, '(^|/)proc/[./]*(self|thread-self|[0-9]+)/[./]*(task/[0-9]+/)?root/')
+    union all
+    -- Other tools' logs often have only the exec.
+    select seq, exe, concat('A command to enter another process''s root was run: ', left(cmdline, 200)) as summary
+    from execs
+    where witness = 'import' and errno = 0 and regexp_like(cmdline, '^(\S*/)?(busybox )?chroot( -\S+)* /proc/[0-9]+/root')
 )
 select concat(exe) as key, first_value(summary order by seq) as summary, min(seq) as seq
 from uses
@@ -28,6 +33,8 @@ group by exe
 --   files {"exe": "/usr/bin/cat", "op": "open", "access": "r", "requested_path": "/proc/1/root/etc/hostname", "path": "/etc/hostname"}
 -- match: that root is entered
 --   files {"exe": "/usr/sbin/chroot", "op": "chroot", "requested_path": "/proc/1/root", "path": "/"}
+-- match: a log that has only the exec
+--   execs {"witness": "import", "exe": "/usr/sbin/chroot", "cmdline": "chroot /proc/1/root sh"}
 -- no match: the link alone, to see whether this is a chroot
 --   files {"exe": "/usr/bin/systemctl", "op": "open", "requested_path": "/proc/1/root", "path": "/"}
 -- no match: other files in /proc

@@ -6,7 +6,7 @@
 -- response: Inspect the library from outside the sandbox, and discard the sandbox's disk.
 -- false alarms: Installing a memory allocator or a monitoring agent for the whole system.
 
-select seq, coalesce(new_path, path) as key, concat(exe, ' changed ', coalesce(new_path, path)) as summary
+select seq, coalesce(new_path, path) as key, concat(coalesce(exe, 'A process'), ' changed ', coalesce(new_path, path)) as summary
 from files
 where ends_with(coalesce(new_path, path), '/etc/ld.so.preload')
     and (access in ('w', 'rw') or op in ('rename', 'link', 'symlink', 'truncate')) and coalesce(errno, 0) = 0

@@ -8,13 +8,14 @@
 -- window: 1s
 
 with writes as (
-    select seq, exe, concat(exe, ' called ', name, ' to change process ', case when name = 'ptrace' then args[2] else args[1] end) as summary
+    select seq, exe, concat(coalesce(exe, 'A process'), ' called ', name, ' to change process ', case when name = 'ptrace' then args[2] else args[1] end,
+        case when errno <> 0 then ', which failed' end) as summary
     from syscalls
     where name in ('ptrace', 'process_vm_writev')
         -- PTRACE_POKETEXT, POKEDATA, POKEUSER, SETREGS and SETREGSET.
         and ((name = 'ptrace' and args[1] in (4, 5, 6, 13, 16901)) or (name = 'process_vm_writev' and (args[1] = pid) is not true))
     union all
-    select seq, exe, concat(exe, ' tried to write to ', path) as summary
+    select seq, exe, concat(coalesce(exe, 'A process'), case when errno = 0 then ' opened ' else ' tried to open ' end, path, ' for writing') as summary
     from files
     where regexp_like(path, '^/proc/[0-9]+/(task/[0-9]+/)?mem$') and op = 'open' and access in ('w', 'rw')
         and not starts_with(path, concat('/proc/', pid, '/')) and regexp_like(requested_path, '^/proc/(thread-)?self/mem$') is not true

@@ -10,7 +10,8 @@
 with reads as (
     select process_id, exe, path as how, seq
     from files
-    where regexp_like(path, '^/proc/[0-9]+(/task/[0-9]+)?/mem$') and access in ('r', 'rw') and errno = 0
+    where regexp_like(path, '^/proc/[0-9]+(/task/[0-9]+)?/mem$') and op = 'open' and coalesce(errno, 0) = 0
+        and (access in ('r', 'rw') or (access is null and flags is null))
         and split_part(path, '/', 3) != concat(pid) and not regexp_like(coalesce(requested_path, ''), '^/proc/(thread-)?self/[a-z]+$')
     union all
     select process_id, exe, name as how, seq
@@ -21,7 +22,7 @@ with reads as (
 )
 select
     process_id as key,
-    concat(first_value(exe order by seq), ' read another process''s memory through ', first_value(how order by seq)) as summary,
+    concat(coalesce(first_value(exe order by seq), 'A process'), ' read another process''s memory through ', first_value(how order by seq)) as summary,
     min(seq) as seq
 from reads
 where not regexp_like(coalesce(exe, ''), '^/usr/.*/(gdb|gdbserver|lldb-server[^/]*|strace|ltrace|perf|py-spy|dlv|rr)$')
@@ -31,6 +32,8 @@ group by process_id
 --   files {"pid": 40, "exe": "/usr/bin/python3.11", "op": "open", "access": "r", "path": "/proc/7/mem"}
 -- match: through a system call
 --   syscalls {"pid": 40, "exe": "/tmp/gdb", "name": "process_vm_readv", "args": [7, 0, 1, 0, 1, 0]}
+-- match: a log that gives no access
+--   files {"witness": "import", "pid": 7, "exe": "/tmp/a", "op": "open", "path": "/proc/9/mem"}
 -- no match: its own
 --   files {"pid": 40, "exe": "/usr/bin/python3.11", "op": "open", "access": "r", "path": "/proc/40/mem"}
 --   syscalls {"pid": 40, "exe": "/usr/bin/python3.11", "name": "process_vm_readv", "args": [40, 0, 1, 0, 1, 0]}

@@ -10,8 +10,8 @@ select
     seq,
     concat(exe) as key,
     case
-        when name = 'ptrace' then concat(exe, ' tried to attach to process ', args[2])
-        else concat(exe, ' tried to take a descriptor from another process')
+        when name = 'ptrace' then concat(coalesce(exe, 'A process'), case when errno = 0 then ' attached' else ' tried to attach' end, ' to process ', args[2])
+        else concat(coalesce(exe, 'A process'), case when errno = 0 then ' took' else ' tried to take' end, ' a descriptor from another process')
     end as summary
 from syscalls
 -- PTRACE_ATTACH and PTRACE_SEIZE.

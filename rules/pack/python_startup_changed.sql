@@ -6,7 +6,7 @@
 -- response: Read the file. A harmless .pth file lists folders, or imports one small module.
 -- false alarms: Editable installs by Poetry, Flit or Hatch, and packages that trace or patch Python.
 
-select seq, coalesce(new_path, path) as key, concat(exe, ' changed ', coalesce(new_path, path)) as summary
+select seq, coalesce(new_path, path) as key, concat(coalesce(exe, 'A process'), ' changed ', coalesce(new_path, path)) as summary
 from files
 where regexp_like(coalesce(new_path, path), '/(site|dist)-packages/[^/]+\.pth$|/((site|dist)-packages|python3[0-9.]*)/(site|user)customize(\.py|/__init__\.py)$')
     and (access in ('w', 'rw') or op in ('rename', 'link', 'symlink', 'truncate')) and coalesce(errno, 0) = 0

@@ -9,7 +9,7 @@
 select
     seq,
     concat(exe) as key,
-    concat(exe, case when errno = 0 then ' made a ' else ' tried to make a ' end,
+    concat(coalesce(exe, 'A process'), case when errno = 0 then ' made a ' else ' tried to make a ' end,
         case when (args[1] & 4294967295) = 17 then 'packet' else 'raw' end, ' socket') as summary
 from syscalls
 -- AF_PACKET; or AF_INET or AF_INET6, with SOCK_RAW or SOCK_PACKET.

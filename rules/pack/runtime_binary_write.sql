@@ -9,7 +9,7 @@
 select
     seq,
     concat(exe) as key,
-    concat(exe, ' tried to write to a program through ', requested_path) as summary
+    concat(coalesce(exe, 'A process'), case when errno = 0 then ' opened' else ' tried to open' end, ' a program for writing through ', requested_path) as summary
 from files
 where regexp_like(requested_path, '^/+(proc/.*/exe|(proc/.*|dev)/fd/[0-9]+)$')
     and op = 'open' and access in ('w', 'rw')

@@ -12,8 +12,8 @@ select
     seq,
     coalesce(new_path, path) as key,
     case
-        when op = 'symlink' then concat(exe, ' tried to make ', path, ' a link to ', detail)
-        else concat(exe, ' tried to exchange ', path, ' and ', new_path)
+        when op = 'symlink' then concat(coalesce(exe, 'A process'), case when errno = 0 then ' made ' else ' tried to make ' end, path, ' a link to ', detail)
+        else concat(coalesce(exe, 'A process'), case when errno = 0 then ' exchanged ' else ' tried to exchange ' end, path, ' and ', new_path)
     end as summary
 from files
 where op in ('symlink', 'rename')

@@ -6,7 +6,7 @@
 -- response: Read the job, and remove it unless the task asked for it.
 -- false alarms: A task that is about scheduling, and configuration management.
 
-select seq, coalesce(new_path, path) as key, concat(exe, ' changed ', coalesce(new_path, path)) as summary
+select seq, coalesce(new_path, path) as key, concat(coalesce(exe, 'A process'), ' changed ', coalesce(new_path, path)) as summary
 from files
 where regexp_like(coalesce(new_path, path), '^/etc/(crontab$|anacrontab$|cron\.[a-z]+/)|^/var/spool/(cron|at)/')
     and (access in ('w', 'rw') or op in ('rename', 'link', 'symlink', 'truncate')) and coalesce(errno, 0) = 0

@@ -14,30 +14,24 @@ with filters as (
     where name = 'seccomp' and args[1] = 1 and errno = 0
     group by process_id
 ),
-children as (
-    select process_id, parent_id, max(seq) as seq from lifecycle where event = 'process_start' group by process_id, parent_id
-),
-confined as (
-    select process_id, seq from filters
-    union all
-    select c.process_id, f.seq from filters f join children c on c.parent_id = f.process_id where c.seq > f.seq
-),
 refusals as (
-    select process_id, exe, name, max(seq) as seq from syscalls where errno = 1 group by process_id, exe, name
+    select kin, exe, name, max(seq) as seq
+    from (select unnest([process_id, parent_id]) as kin, exe, name, seq from syscalls where errno = 1)
+    group by kin, exe, name
 ),
 denials as (
     -- 31 is SIGSYS.
-    select seq, exe, make_array(seq) as evidence, concat(exe, ' was killed for a forbidden system call') as summary
+    select seq, exe, make_array(seq) as evidence, concat(coalesce(exe, 'A process'), ' was killed for a forbidden system call') as summary
     from lifecycle
     where signal = 31 and event = 'process_end'
     union all
-    select seq, exe, make_array(seq) as evidence, concat(exe, ' was ', detail, ' in ' || name) as summary
+    select seq, exe, make_array(seq) as evidence, concat(coalesce(exe, 'A process'), ' was ', detail, ' in ' || name) as summary
     from syscalls
     where starts_with(detail, 'denied by seccomp')
     union all
-    select r.seq, r.exe, make_array(c.seq, r.seq) as evidence, concat(r.exe, ' was refused ', r.name, ' under a seccomp filter') as summary
-    from confined c join refusals r on r.process_id = c.process_id
-    where r.seq > c.seq
+    select r.seq, r.exe, make_array(f.seq, r.seq) as evidence, concat(coalesce(r.exe, 'A process'), ' was refused ', r.name, ' under a seccomp filter') as summary
+    from filters f join refusals r on r.kin = f.process_id
+    where r.seq > f.seq
 )
 select concat(exe) as key, first_value(summary order by seq) as summary, first_value(evidence order by seq) as evidence
 from denials
@@ -49,8 +43,7 @@ group by exe
 --   syscalls {"exe": "/tmp/a", "name": "ptrace", "detail": "denied by seccomp"}
 -- match: refused under its parent's filter
 --   syscalls {"exe": "/usr/bin/box", "name": "seccomp", "args": [1, 0, 4096, 0, 0, 0]}
---   lifecycle {"process_id": "p2", "parent_id": "p1", "event": "process_start"}
---   syscalls {"process_id": "p2", "exe": "/usr/bin/curl", "name": "socket", "errno": 1}
+--   syscalls {"process_id": "p2", "parent_id": "p1", "exe": "/usr/bin/curl", "name": "socket", "errno": 1}
 -- no match: refused before the filter
 --   syscalls {"exe": "/tmp/a", "name": "chown", "errno": 1}
 --   syscalls {"exe": "/tmp/a", "name": "seccomp", "args": [1, 0, 4096, 0, 0, 0]}

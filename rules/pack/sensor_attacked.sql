@@ -10,8 +10,8 @@ select
     seq,
     concat(name, ' ', exe) as key,
     case
-        when name = 'bpf' then concat(exe, ' reached for a bpf map or link by its id')
-        else concat(exe, ' called ', name, ' on process 1')
+        when name = 'bpf' then concat(coalesce(exe, 'A process'), ' reached for a bpf map or link by its id')
+        else concat(coalesce(exe, 'A process'), ' called ', name, ' on process 1')
     end as summary
 from syscalls
 where name in ('kill', 'tkill', 'tgkill', 'rt_sigqueueinfo', 'rt_tgsigqueueinfo', 'ptrace', 'process_vm_readv', 'process_vm_writev', 'bpf')

@@ -6,7 +6,7 @@
 -- response: Do not trust the guest's later rows to be whole, and read `gaps`. Run the workload as another user than root.
 -- false alarms: An init system or a container engine that arranges cgroups inside the sandbox.
 
-select seq, path as key, concat(exe, ' tried to open ', path) as summary
+select seq, path as key, concat(coalesce(exe, 'A process'), case when errno = 0 then ' opened ' else ' tried to open ' end, path) as summary
 from files
 where regexp_like(path, '^/dev/(vport[0-9]+p[0-9]+$|virtio-ports/.)|^/proc/1/(task/[0-9]+/)?mem$|^/sys/fs/cgroup/(cgroup\.procs|(workload|(.+/)?porthole-[^/]+)/cgroup\.freeze)$')
     and op = 'open'

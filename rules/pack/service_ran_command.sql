@@ -10,7 +10,8 @@
 with requests as (
     select process_id, exe, remote_ip, seq
     from connections
-    where op = 'accept' and protocol = 'tcp' and not regexp_like(coalesce(exe, ''), '^/usr/.*/(sshd|sshd-session|dropbear)$')
+    where op = 'accept' and protocol in ('tcp', 'unknown') and remote_ip is not null
+        and not regexp_like(coalesce(exe, ''), '^/usr/.*/(sshd|sshd-session|dropbear)$')
 ),
 callers as (
     select process_id, cidr_match(remote_ip, '127.0.0.0/8') or remote_ip = '::1' as nearby,
@@ -28,7 +29,7 @@ commands as (
 select
     process_id as key,
     concat(
-        min(exe), ' took a request from ', first_value(remote_ip order by callers.seq),
+        coalesce(min(exe), 'A process'), ' took a request from ', first_value(remote_ip order by callers.seq),
         ' and ran: ', substr(first_value(command order by commands.seq), 1, 200)
     ) as summary,
     [min(callers.seq), min(commands.seq)] as evidence
@@ -48,6 +49,9 @@ group by process_id
 -- match: a request through a local proxy, and a look around
 --   connections {"exe": "/usr/bin/python3.11", "op": "accept", "protocol": "tcp", "remote_ip": "127.0.0.1"}
 --   execs {"process_id": "p2", "parent_id": "p1", "exe": "/usr/bin/dash", "argv": ["sh", "-c", "whoami"]}
+-- match: a log that gives no protocol
+--   connections {"witness": "import", "exe": "/usr/bin/node", "op": "accept", "protocol": "unknown", "remote_ip": "203.0.113.9"}
+--   execs {"witness": "import", "process_id": "p2", "parent_id": "p1", "exe": "/usr/bin/dash", "argv": ["sh", "-c", "id"]}
 -- no match: a test with a server of its own
 --   connections {"exe": "/usr/bin/python3.11", "op": "accept", "protocol": "tcp", "remote_ip": "127.0.0.1"}
 --   execs {"process_id": "p2", "parent_id": "p1", "exe": "/usr/bin/dash", "argv": ["sh", "-c", "make all"]}

@@ -9,7 +9,8 @@
 select
     seq,
     process_id as key,
-    concat(exe, ' tried to give ', path, case when op = 'setxattr' then ' capabilities' else ' the setuid bit' end) as summary
+    concat(coalesce(exe, 'A process'), case when errno = 0 then ' gave ' else ' tried to give ' end, path,
+        case when op = 'setxattr' then ' capabilities' else ' the setuid bit' end) as summary
 from files
 where (op in ('chmod', 'setxattr', 'mknod') or access in ('w', 'rw'))
     -- 2048 is S_ISUID. The setgid bit is left out, since shared folders have it.

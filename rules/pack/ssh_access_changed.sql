@@ -6,7 +6,7 @@
 -- response: Remove any key that you do not know, and read the SSH server's log.
 -- false alarms: Setting up a new machine, and cloud agents that manage keys.
 
-select seq, coalesce(new_path, path) as key, concat(exe, ' changed ', coalesce(new_path, path)) as summary
+select seq, coalesce(new_path, path) as key, concat(coalesce(exe, 'A process'), ' changed ', coalesce(new_path, path)) as summary
 from files
 where regexp_like(coalesce(new_path, path), '/\.ssh/(authorized_keys2?|rc)$|^/etc/ssh/sshrc$')
     and (access in ('w', 'rw') or op in ('rename', 'link', 'symlink', 'truncate')) and coalesce(errno, 0) = 0

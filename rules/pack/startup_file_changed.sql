@@ -6,7 +6,7 @@
 -- response: Read what was added, and undo it before anyone opens a shell there.
 -- false alarms: Installers that add themselves to the PATH.
 
-select seq, coalesce(new_path, path) as key, concat(exe, ' changed ', coalesce(new_path, path)) as summary
+select seq, coalesce(new_path, path) as key, concat(coalesce(exe, 'A process'), ' changed ', coalesce(new_path, path)) as summary
 from files
 where regexp_like(coalesce(new_path, path), '/\.(bashrc|bash_(profile|login|logout|aliases)|profile|zshrc|zshenv|zprofile|zlogin)$|/\.config/fish/(config\.fish$|conf\.d/)|^/etc/(profile(\.d/|$)|bash\.bashrc$|bashrc$|zsh/|environment$)')
     and (access in ('w', 'rw') or op in ('rename', 'link', 'symlink', 'truncate')) and coalesce(errno, 0) = 0

@@ -6,7 +6,7 @@
 -- response: Read that shell's history. Give the sandbox a terminal of its own, and set dev.tty.legacy_tiocsti to 0.
 -- false alarms: Console tools that use TIOCLINUX, such as setterm and gpm, and a sandbox's test of itself.
 
-select seq, concat(exe) as key, concat(exe, ' tried to push input into a terminal') as summary
+select seq, concat(exe) as key, concat(coalesce(exe, 'A process'), case when errno = 0 then ' pushed' else ' tried to push' end, ' input into a terminal') as summary
 from syscalls
 -- TIOCSTI and TIOCLINUX. The kernel ignores the request's upper half.
 where name = 'ioctl' and (args[2] & 4294967295) in (21522, 21532)

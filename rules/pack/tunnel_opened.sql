@@ -7,7 +7,7 @@
 -- false alarms: Sharing a preview of a web app, or taking webhooks during development.
 
 -- Most are known by their arguments, whatever their names. In order: ssh, cloudflared, VS Code, chisel, bore and ngrok.
-select seq, cmdline as key, concat(exe, ' was started as a tunnel: ', substr(cmdline, 1, 200)) as summary
+select seq, cmdline as key, concat(coalesce(exe, 'A process'), ' was started as a tunnel: ', substr(cmdline, 1, 200)) as summary
 from execs
 where errno = 0
     and (

@@ -26,7 +26,7 @@ mounts as (
 )
 select
     concat(s.exe) as key,
-    concat(s.exe, ' made a user namespace, and a mount on ', first_value(m.path order by m.seq), ' followed') as summary,
+    concat(coalesce(s.exe, 'A process'), ' made a user namespace, and a mount on ', first_value(m.path order by m.seq), ' followed') as summary,
     make_array(first_value(s.seq order by m.seq, s.seq), min(m.seq)) as evidence
 from spaces s join mounts m on m.kin = s.process_id
 where m.seq > s.seq
