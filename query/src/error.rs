@@ -121,6 +121,9 @@ impl Mistake {
 }
 
 pub(crate) fn no_such_table(name: &str) -> String {
+    if let Some(list) = name.strip_prefix("datafusion.lists.") {
+        return format!("there is no list `{list}`; a list is a CSV file among the rules");
+    }
     let nearest = nearest(name, crate::catalog::names()).unwrap_or_default();
     format!("there is no table `{name}`; the nearest is `{nearest}`, and `describe` lists them all")
 }

@@ -22,6 +22,7 @@ struct Session {
     complete: bool,
     kernel: Option<String>,
     runtime: Option<String>,
+    witnesses: Option<Vec<String>>,
 }
 
 pub fn lines(engine: &Engine, expired: &[&str]) -> Result<Vec<String>, Error> {
@@ -43,9 +44,11 @@ pub fn lines(engine: &Engine, expired: &[&str]) -> Result<Vec<String>, Error> {
         (true, _) => "the record was complete",
         (false, _) => "the record is NOT complete",
     };
+    let is_imported = session.witnesses.is_some_and(|all| all == ["import"]);
     let outcome = match (session.ended_at.as_deref().map(time), session.exit_code) {
         (None, _) => format!("still running, after {}", length(Utc::now())),
         (Some(end), Some(code)) => format!("exit {code} after {}; {record}", length(end)),
+        (Some(end), None) if is_imported => format!("the log covers {}; {record}", length(end)),
         (Some(end), None) => format!("unknown after {}; {record}", length(end)),
     };
     let known = |text: Option<String>| text.unwrap_or_else(|| "(lost)".into());
@@ -62,7 +65,9 @@ pub fn lines(engine: &Engine, expired: &[&str]) -> Result<Vec<String>, Error> {
             "  Started  {} by {} on {}",
             started.format("%F %T UTC"),
             known(session.owner),
-            known(session.host)
+            known(
+                session.host.or(is_imported.then(|| "a machine that the log does not name".into()))
+            )
         )),
         Some(format!("  Outcome  {outcome}")),
         (!expired.is_empty()).then(|| format!("  Expired  rows of {}", expired.join(", "))),

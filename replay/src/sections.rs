@@ -58,10 +58,11 @@ pub fn peers(engine: &Engine) -> Result<Section, Error> {
     let sql = "
         select
             concat_ws(' ', exe, case direction when 'out' then '->' else '<-' end, protocol, peer, port)
-                || case when errno = 0 then concat(', ', sum(bytes_out), ' bytes out, ', sum(bytes_in), ' in') else '' end as text,
+                || case when errno = 0 and not bool_or(is_uncounted) then concat(', ', sum(bytes_out), ' bytes out, ', sum(bytes_in), ' in') else '' end as text,
             count(*) as times, errno, protocol = 'unix' as is_local, min(seq) as first
         from (
-            select exe, direction, protocol, errno, bytes_out, bytes_in, seq, coalesce(remote_ip, socket_path) as peer,
+            select exe, direction, protocol, errno, bytes_out, bytes_in, seq,
+                witness = 'import' and bytes_out + bytes_in = 0 as is_uncounted, coalesce(remote_ip, socket_path) as peer,
                 case direction when 'out' then 'port ' || remote_port else 'on port ' || local_port end as port
             from flows
             -- The C library asks for this daemon at every lookup of a user or a host.

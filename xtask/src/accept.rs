@@ -7,7 +7,8 @@ use xshell::{Shell, cmd};
 
 use crate::{build, layers, probes, setup, stage, target_folder, test};
 
-pub const AREAS: [&str; 6] = ["probes", "guest", "fidelity", "differential", "audit", "install"];
+pub const AREAS: [&str; 7] =
+    ["probes", "guest", "fidelity", "differential", "audit", "rules", "install"];
 
 const FULL: &str = "PORTHOLE_TEST_FULL";
 
@@ -24,7 +25,7 @@ pub fn run(sh: &Shell, area: &str) -> Result<()> {
         "guest" => on_each_kernel(
             sh,
             &["auto"],
-            &["guest::", "images::", "faults::", "streams::", "rules::", "strace::"],
+            &["guest::", "images::", "faults::", "streams::", "strace::"],
         ),
         "fidelity" => {
             on_each_kernel(sh, &["auto"], &["fidelity::"])?;
@@ -39,8 +40,32 @@ pub fn run(sh: &Shell, area: &str) -> Result<()> {
         "audit" => stage("audit", || {
             tests_with(sh, &[], &["audit::", "tests::bundles", "tests::crashes", "tests::store"])
         }),
+        "rules" => {
+            stage("engine and imports", || {
+                tests_with(
+                    sh,
+                    &[],
+                    &[
+                        "batching::",
+                        "sigma::",
+                        "import",
+                        "rules::files",
+                        "rules::live",
+                        "rules::triage",
+                    ],
+                )
+            })?;
+            on_each_kernel(sh, &["auto"], &["rules::pack"])
+        }
         _ => bail!("there is no area `{area}`; there are {}", AREAS.join(", ")),
     }
+}
+
+/// The checks on public data, which is not in the repository.
+pub fn evaluate(sh: &Shell, data: &Path) -> Result<()> {
+    setup::install(sh, setup::TO_TEST)?;
+    let _data = sh.push_env("PORTHOLE_TEST_DATA", data);
+    stage("evaluation", || tests_with(sh, &[], &["--ignored", "--nocapture"]))
 }
 
 fn on_each_kernel(sh: &Shell, hook_settings: &[&str], filter: &[&str]) -> Result<()> {

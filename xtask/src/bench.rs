@@ -18,6 +18,7 @@ pub struct Size {
     build_rounds: usize,
     objects: u32,
     store_rounds: usize,
+    rule_rounds: usize,
     /// How much of `/usr` the recording for the store looks at.
     paths: u32,
 }
@@ -28,6 +29,7 @@ pub const FULL: Size = Size {
     build_rounds: 25,
     objects: 150,
     store_rounds: 3,
+    rule_rounds: 7,
     paths: 60_000,
 };
 /// Only shows that the benchmark runs. Its figures mean nothing.
@@ -37,6 +39,7 @@ pub const BRIEF: Size = Size {
     build_rounds: 1,
     objects: 2,
     store_rounds: 1,
+    rule_rounds: 1,
     paths: 100,
 };
 
@@ -52,13 +55,16 @@ struct Bench<'a> {
     folder: &'a Path,
 }
 
-pub fn run(sh: &Shell, porthole: &Path, size: Size) -> Result<()> {
+pub fn run(sh: &Shell, porthole: &Path, size: Size, sigma: Option<&Path>) -> Result<()> {
     let folder = tempfile::tempdir()?;
     let bench = Bench { sh, porthole, folder: folder.path() };
     let program = folder.path().join("measure");
     cmd!(sh, "cc -O2 -Wall -Wextra -Werror -o {program} xtask/programs/measure.c").quiet().run()?;
-    let measured =
-        bench.calls(size).and_then(|()| bench.build(size)).and_then(|()| bench.store(size));
+    let measured = bench
+        .calls(size)
+        .and_then(|()| bench.build(size))
+        .and_then(|()| bench.store(size))
+        .and_then(|()| bench.rules(size, sigma));
     // Root made some of what is in it.
     as_root(sh, "rm").arg("-rf").arg(folder.path()).quiet().run()?;
     measured
@@ -155,6 +161,14 @@ impl<'a> Bench<'a> {
         let program = self.porthole.with_file_name("examples/store_bench");
         let command = as_root(self.sh, program).args([self.porthole, self.folder]);
         Ok(command.arg(size.store_rounds.to_string()).arg(work).quiet().run()?)
+    }
+
+    fn rules(&self, size: Size, sigma: Option<&Path>) -> Result<()> {
+        let command = as_root(self.sh, self.porthole.with_file_name("examples/rules_bench"))
+            .args([self.porthole, self.folder]);
+        let command =
+            command.args([size.rule_rounds.to_string(), format!("{} -B", self.make(size))]);
+        Ok(command.args(sigma).quiet().run()?)
     }
 
     fn build(&self, size: Size) -> Result<()> {

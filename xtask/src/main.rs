@@ -17,8 +17,9 @@ use xshell::{Shell, cmd};
 const USAGE: &str = "usage: cargo xtask COMMAND
   demo           build Porthole, and take its tour
   test           everything that CI checks
-  accept [AREA]  what is too long for CI: fidelity, differential, guest, audit, probes, install
-  bench          what recording and the store cost, beside their peers
+  accept [AREA]  what is too long for CI: fidelity, differential, guest, audit, rules, probes, install
+  evaluate DATA  the checks on public rules, logs and commands
+  bench [SIGMA]  what recording, the store and the rules cost, beside their peers
   probes         rebuild probes/ebpf/probes.o
   reference      rewrite docs/tables.md";
 
@@ -37,11 +38,18 @@ fn main() -> Result<()> {
         ["test"] => test::run(sh),
         ["accept"] => accept::AREAS.iter().try_for_each(|area| accept::run(sh, area)),
         ["accept", area] => accept::run(sh, area),
-        ["bench"] => {
+        ["evaluate", data] => accept::evaluate(sh, &std::path::absolute(data)?),
+        ["bench", ref sigma @ ..] if sigma.len() < 2 => {
+            let sigma = sigma.first().map(std::path::absolute).transpose()?;
             setup::install(sh, setup::TO_TEST)?;
             cmd!(sh, "cargo build --locked --release --package porthole --bins --examples")
                 .run()?;
-            bench::run(sh, &target_folder(sh)?.join("release/porthole"), bench::FULL)
+            bench::run(
+                sh,
+                &target_folder(sh)?.join("release/porthole"),
+                bench::FULL,
+                sigma.as_deref(),
+            )
         }
         ["probes"] => probes::rebuild(sh),
         ["reference"] => Ok(sh.write_file(reference::PAGE, reference::text(sh, &build(sh)?)?)?),

@@ -20,15 +20,16 @@ pub const TO_TEST: &[Packages] = &[
         ("git", "git"),
         ("libperl-critic-perl", "perlcritic"),
         ("make", "make"),
+        ("npm", "npm"),
         ("python3-venv", ""),
         ("shellcheck", "shellcheck"),
         ("strace", "strace"),
         ("xz-utils", "xz"),
     ],
 ];
-/// Independent readers of the Parquet files and of bundles, and the linter for their scripts.
+/// Independent readers of the Parquet files and of bundles, the linter for their scripts, and real work to record.
 const PYTHON_PACKAGES: &str =
-    "blake3==1.0.12 cryptography==51.0.1 duckdb==1.4.1 pyarrow==27.0.0 ruff==0.17.8";
+    "blake3==1.0.12 cryptography==51.0.1 duckdb==1.4.1 pyarrow==27.0.0 pytest==8.4.2 ruff==0.17.8";
 
 /// Where tools are kept that are not the system's.
 pub fn tools_folder() -> Result<PathBuf> {

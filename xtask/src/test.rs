@@ -12,11 +12,13 @@ pub fn run(sh: &Shell) -> Result<()> {
     stage("format and scripts", || {
         cmd!(sh, "cargo fmt --all --check").run()?;
         cmd!(sh, "cargo fmt --check --manifest-path probes/ebpf/Cargo.toml").run()?;
-        let scripts = cmd!(sh, "git ls-files .ci/run *.sh").read()?;
+        let scripts = cmd!(sh, "git ls-files .ci/run *.sh *.bash").read()?;
         cmd!(sh, "shellcheck").args(scripts.lines()).run()?;
         let python = setup::python(sh)?;
         cmd!(sh, "{python} -m ruff check --no-cache cli/tests/programs").run()?;
-        Ok(cmd!(sh, "perlcritic --quiet cli/demo/listener.pl").run()?)
+        Ok(cmd!(sh, "perlcritic --quiet")
+            .args(cmd!(sh, "git ls-files *.pl").read()?.lines())
+            .run()?)
     })?;
     stage("order of the crates", || layers::check(sh))?;
     stage("probes", || probes::check_fresh(sh).and_then(|()| probes::lint(sh)))?;
@@ -38,7 +40,7 @@ pub fn run(sh: &Shell) -> Result<()> {
         ))
     })?;
     stage("tests", || Ok(cargo_test(sh)?.env("PORTHOLE_KERNEL", kernel).run()?))?;
-    stage("benchmark, briefly", || bench::run(sh, &porthole, bench::BRIEF))
+    stage("benchmark, briefly", || bench::run(sh, &porthole, bench::BRIEF, None))
 }
 
 /// The tests load probes into this kernel, so they run as root.

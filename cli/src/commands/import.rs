@@ -16,6 +16,7 @@ use super::judging::{self, JudgingArguments};
 use crate::arguments::NamingArguments;
 use crate::places::Places;
 use crate::say;
+use crate::values::Usage;
 
 #[derive(Args)]
 pub struct ImportArguments {
@@ -58,10 +59,17 @@ pub fn import(arguments: ImportArguments, places: Places) -> Result<u8> {
         Import { store: places.store, format: from, files, calendar, naming: naming.into(), again };
     let imported =
         import.run(&Arc::new(judging::plan(Sources::read(&judging.folders.folders)?)), say)?;
+    if imported.is_empty() && judging.gate.is_set() {
+        return Err(Usage(
+            "--fail-on had nothing new to judge; `rules scan --fail-on` judges what is stored"
+                .into(),
+        )
+        .into());
+    }
     for Imported { session, host, rows, complete, judgement } in &imported {
         judging::tell_failures(judgement);
         judging::summarise(session, host.as_deref(), *rows, *complete, judgement);
         writeln!(stdout(), "{session}")?;
     }
-    Ok(judging.gate.exit_code(imported.iter().flat_map(|it| it.judgement.active())))
+    Ok(judging.gate.exit_code(imported.iter().map(|it| &it.judgement)))
 }

@@ -4,7 +4,7 @@ use std::io::Write;
 use std::path::PathBuf;
 
 use clap::Args;
-use porthole_rules::{Finding, Judgement, Pack, Sources};
+use porthole_rules::{Judgement, Pack, Sources};
 use porthole_schema::{SessionId, Severity, text};
 
 use crate::{CHECK_FAILED, say};
@@ -34,13 +34,24 @@ pub struct Gate {
 }
 
 impl Gate {
-    pub fn exit_code<'a>(&self, active: impl Iterator<Item = &'a Finding>) -> u8 {
+    pub fn is_set(&self) -> bool {
+        self.fail_on.is_some()
+    }
+
+    /// A workload must not pass by wearing a rule out, so one that was stopped counts too.
+    pub fn exit_code<'a>(&self, judgements: impl IntoIterator<Item = &'a Judgement>) -> u8 {
         let Some(least) = self.fail_on else { return 0 };
-        let count = active.filter(|finding| finding.rule().severity >= least).count();
-        if count == 0 {
-            return 0;
+        let (mut found, mut is_blind) = (0, false);
+        for judgement in judgements {
+            found += judgement.active().filter(|finding| finding.rule().severity >= least).count();
+            is_blind |= judgement.failures.iter().any(|failure| failure.severity >= Some(least));
         }
-        say(&format!("--fail-on {}: {} of that severity or worse", least.name(), findings(count)));
+        let cause = match (found, is_blind) {
+            (0, false) => return 0,
+            (0, true) => "a rule was stopped, whose findings would be".to_owned(),
+            _ => findings(found),
+        };
+        say(&format!("--fail-on {}: {cause} of that severity or worse", least.name()));
         CHECK_FAILED
     }
 }

@@ -16,7 +16,7 @@ use crate::{CHECK_FAILED, say};
 const SESSION_COLUMNS: &str = "session_id, name, to_char(started_at, '%F %T') as started, exit_code as exit, complete, findings, severity,
     case when length(command) > 50 then left(command, 49) || '…' else command end as command";
 const FINDING_COLUMNS: &str = "left(finding_id, 8) as finding, to_char(ts, '%F %T') as time, left(session_id, 8) as session, severity, rule,
-    coalesce(decision, nullif(status, 'active'), 'open') as status, summary";
+    coalesce(decision, status) as status, summary";
 const INCIDENT_COLUMNS: &str = "left(incident_id, 8) as incident, to_char(ts, '%F %T') as time, left(session_id, 8) as session, severity, findings, status, title";
 
 pub fn sessions(places: &Places, listing: &Listing) -> Result<u8> {

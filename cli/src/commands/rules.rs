@@ -7,7 +7,7 @@ use anyhow::Result;
 use arrow::array::{ArrayRef, ListBuilder, RecordBatch, StringArray, StringBuilder};
 use clap::{Args, Subcommand};
 use porthole_query::Engine;
-use porthole_rules::{Finding, Pack, Rule, Sources, Status};
+use porthole_rules::{Finding, Judgement, Pack, Rule, Sources};
 use porthole_schema::tables::Finding as FindingRow;
 use porthole_schema::{Row, Rows, SessionId, Severity, Stamp, text};
 
@@ -162,9 +162,9 @@ fn scan(places: &Places, arguments: &ScanArguments) -> Result<u8> {
     let _turn = commit.then(|| places.store.take_turn()).transpose()?;
     let (engine, filter) = (Arc::new(places.engine()?), listing.filter());
     let mut writer = commit.then(|| places.store.writer()).transpose()?;
-    let (mut findings, mut added, mut code) = (Vec::new(), 0, 0);
+    let (mut all, mut added, mut code) = (Judgement::default(), 0, 0);
     for session in chosen(&engine, sessions, &filter.labels)? {
-        let judgement = match porthole_rules::scan(&pack, &engine, &session) {
+        let mut judgement = match porthole_rules::scan(&pack, &engine, &session) {
             Err(porthole_rules::Error::Query(damage @ porthole_query::Error::Store(_))) => {
                 say(&format!("session {session} was not scanned: {damage}"));
                 code = CHECK_FAILED;
@@ -172,6 +172,7 @@ fn scan(places: &Places, arguments: &ScanArguments) -> Result<u8> {
             }
             judgement => judgement?,
         };
+        judgement.findings.retain(|it| filter.admits(it.ts(), it.rule().severity));
         judgement
             .failures
             .iter()
@@ -188,16 +189,14 @@ fn scan(places: &Places, arguments: &ScanArguments) -> Result<u8> {
             }
             None => {}
         }
-        findings.extend(
-            judgement.findings.into_iter().filter(|it| filter.admits(it.ts(), it.rule().severity)),
-        );
+        all.extend(judgement);
     }
     if let Some(writer) = writer {
         writer.close()?;
         say(&format!("{} added to the store", judging::findings(added)));
     }
-    print_findings(&findings, listing.format)?;
-    Ok(code.max(judging.gate.exit_code(findings.iter().filter(|it| it.status == Status::Active))))
+    print_findings(&all.findings, listing.format)?;
+    Ok(code.max(judging.gate.exit_code([&all])))
 }
 
 /// The oldest first.

@@ -161,6 +161,6 @@ pub fn run(arguments: RunArguments, places: Places) -> Result<u8> {
         let Outcome { session, runtime, rows, complete, judgement, .. } = &outcome;
         judging::summarise(session, runtime.as_deref(), *rows, *complete, judgement);
     }
-    let gate = gate.exit_code(outcome.judgement.active());
+    let gate = gate.exit_code([&outcome.judgement]);
     Ok(if outcome.exit_code == 0 { gate } else { outcome.exit_code })
 }

@@ -71,8 +71,7 @@ impl Lab {
 
     /// The rows of a query. NULL is `Value::Null`; a time is RFC 3339 text.
     pub fn sql(&self, query: &str) -> Vec<Value> {
-        let json = succeed(&mut self.porthole(&["sql", "--format", "json", query]));
-        serde_json::from_str(&json).unwrap()
+        self.list(&["sql", query])
     }
 
     /// The only row of a query.
@@ -82,6 +81,18 @@ impl Lab {
         rows.remove(0)
     }
 
+    /// The rows of a listing.
+    pub fn list(&self, args: &[&str]) -> Vec<Value> {
+        serde_json::from_str(&succeed(self.porthole(args).args(["--format", "json"]))).unwrap()
+    }
+
+    /// Writes a file in the workspace, with its folders.
+    pub fn write(&self, name: &str, bytes: impl AsRef<[u8]>) {
+        let path = self.workspace().join(name);
+        std::fs::create_dir_all(path.parent().unwrap()).unwrap();
+        std::fs::write(path, bytes).unwrap();
+    }
+
     /// `select count(*) from FROM`.
     pub fn count(&self, from: &str) -> i64 {
         self.row(&format!("select count(*) as n from {from}"))["n"].as_i64().unwrap()
@@ -89,7 +100,7 @@ impl Lab {
 
     /// Compiles `tests/programs/SOURCE` into the workspace, as `name`.
     pub fn compile(&self, source: &str, name: &str, flags: &[&str]) {
-        let source = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/programs").join(source);
+        let source = fixture("programs").join(source);
         let mut cc = Command::new("cc");
         cc.args(["-O1", "-Wall", "-Wextra", "-Werror", "-pthread", "-D_GNU_SOURCE", "-o"]);
         succeed(cc.arg(self.workspace().join(name)).arg(source).args(flags));
@@ -124,6 +135,16 @@ pub fn kernel_folder() -> PathBuf {
         cached.lines().last().expect("`porthole kernel fetch` has been run").to_owned()
     });
     Path::new(&kernel).parent().unwrap().to_owned()
+}
+
+/// A file or folder under `tests`.
+pub fn fixture(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests").join(name)
+}
+
+/// A folder of the public data that `cargo xtask evaluate` is given.
+pub fn public_data(name: &str) -> PathBuf {
+    Path::new(&std::env::var("PORTHOLE_TEST_DATA").unwrap()).join(name)
 }
 
 /// One that has the independent readers.

@@ -6,6 +6,7 @@ mod faults;
 mod fidelity;
 mod guest;
 mod images;
+mod imports;
 mod lab;
 mod rules;
 mod sql;

@@ -99,6 +99,11 @@ impl Judge {
         self.gather();
     }
 
+    /// The memory that the rules' windows take.
+    pub fn bytes_held(&self) -> usize {
+        self.watches.iter().map(Watch::bytes_held).sum()
+    }
+
     /// Runs the rules that wait for the session's end.
     pub fn finish(&mut self) {
         for (watch, (_, plan)) in self.watches.iter_mut().zip(&self.pack.rules) {
@@ -120,6 +125,7 @@ impl Judge {
             }
             let named = |it: Failure| Failure {
                 reason: format!("the rule {} {}", rule.id, it.reason),
+                severity: (it.kind == "unwatched" && !rule.shadow).then_some(rule.severity),
                 ..it
             };
             self.failures.extend(watch.failures.drain(..).map(named));
@@ -184,7 +190,12 @@ impl Judge {
             [only] => format!("a rule could not run: {only}"),
             [first, ..] => format!("{} rules could not run; the first: {first}", problems.len()),
         };
-        self.failures.push(Failure { kind: "unwatched", reason, is_of_reading: true });
+        self.failures.push(Failure {
+            kind: "unwatched",
+            reason,
+            is_of_reading: true,
+            severity: None,
+        });
     }
 }
 

@@ -3,6 +3,7 @@
 //! Live and over history, the same [`Judge`] is given a session's rows in order of `seq`. What it
 //! finds does not depend on how they are cut into batches. `docs/rules.md` has the format.
 
+mod allowance;
 mod examples;
 mod exceptions;
 mod hits;

@@ -110,7 +110,16 @@ impl Sources {
                     Ok(plan) => drop(planned.insert(rule.id.clone(), (rule, plan))),
                     Err(error) => {
                         let mistake = Mistake::in_query(&rule.sql, &error);
-                        problems.push(problem(mistake.line(), mistake.message));
+                        // A mistake that has no place of its own may quote the text at fault.
+                        let quoted =
+                            || Some(mistake.message.split('`').nth(1)?.trim_end_matches('…'));
+                        let is_at = |line: &str| {
+                            !line.trim_start().starts_with("--")
+                                && quoted().is_some_and(|it| line.contains(it))
+                        };
+                        let line =
+                            mistake.line().or_else(|| Some(rule.sql.lines().position(is_at)? + 1));
+                        problems.push(problem(line, mistake.message));
                     }
                 },
             }
@@ -122,7 +131,7 @@ impl Sources {
 }
 
 impl Pack {
-    /// Each rule, and how it runs: `filter`, `window` or `at end`.
+    /// Each rule, and how it runs: `filter`, `window`, `slow window` or `at end`.
     pub fn rules(&self) -> impl Iterator<Item = (&Rule, &'static str)> {
         self.rules.iter().map(|(rule, plan)| (rule, plan.mode.name()))
     }

@@ -6,12 +6,14 @@
 
 use std::collections::{BTreeMap, HashSet};
 use std::ops::Range;
-use std::time::{Duration, Instant};
 
 use datafusion::arrow::array::RecordBatch;
 use datafusion::common::{exec_datafusion_err, exec_err};
 use datafusion::error::Result;
 
+use porthole_schema::Severity;
+
+use crate::allowance::{Allowance, Deadline};
 use crate::hits::{Cited, Hits};
 use crate::plan::{Candidate, Mode, Plan};
 
@@ -23,10 +25,6 @@ const WINDOW_LIMIT: usize = 100_000;
 const SESSION_LIMIT: usize = 1_000_000;
 const HITS_MIB: usize = 256;
 const CANDIDATES_LIMIT: usize = 1_000_000;
-/// A rule starts with this much time, and cannot save up more.
-const ALLOWANCE: Duration = Duration::from_secs(10);
-/// It earns this for each row of the session, and a quarter of the time that passes without it.
-const EARNED_PER_ROW: Duration = Duration::from_micros(50);
 
 /// Something that a rule has not looked at.
 #[derive(Clone)]
@@ -36,6 +34,8 @@ pub struct Failure {
     pub reason: String,
     /// Whether it only repeats [`crate::Pack::problems`].
     pub is_of_reading: bool,
+    /// That of the findings that it may have cost.
+    pub severity: Option<Severity>,
 }
 
 pub struct Match {
@@ -46,12 +46,12 @@ pub struct Match {
     pub evidence: Vec<Cited>,
 }
 
+#[derive(Default)]
 pub struct Watch {
     hits: Hits,
     keys: HashSet<blake3::Hash>,
-    allowance: Duration,
-    idle_since: Instant,
-    deadline: Instant,
+    allowance: Allowance,
+    deadline: Deadline,
     has_overflowed: bool,
     pub is_stopped: bool,
     pub matches: Vec<Match>,
@@ -59,27 +59,9 @@ pub struct Watch {
     pub failures: Vec<Failure>,
 }
 
-impl Default for Watch {
-    fn default() -> Self {
-        let (hits, keys, matches, failures) = Default::default();
-        let now = Instant::now();
-        Self {
-            hits,
-            keys,
-            allowance: ALLOWANCE,
-            idle_since: now,
-            deadline: now,
-            has_overflowed: false,
-            is_stopped: false,
-            matches,
-            failures,
-        }
-    }
-}
-
 impl Watch {
     pub fn earn(&mut self, rows: usize) {
-        self.allowance = ALLOWANCE.min(self.allowance + EARNED_PER_ROW * rows as u32);
+        self.allowance.earn(rows);
     }
 
     /// Does some of the rule's work on its own time. If that fails, the rule is stopped.
@@ -87,27 +69,25 @@ impl Watch {
         if self.is_stopped {
             return;
         }
-        let start = Instant::now();
-        self.deadline = start + ALLOWANCE.min(self.allowance + (start - self.idle_since) / 4);
+        self.deadline = self.allowance.begin();
         // DataFusion can panic on a query or a value that it did not expect.
         let done = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| work(self)));
         let done = done.unwrap_or_else(|_| exec_err!("the query engine failed on it"));
-        self.idle_since = Instant::now();
-        self.allowance = self.deadline.saturating_duration_since(self.idle_since);
-        if let Err(error) = done.and_then(|()| self.time_left()) {
+        if let Err(error) = done.and(self.allowance.end(self.deadline)) {
             self.stop("unwatched", format!("was stopped: {}", error.find_root().message()));
+        }
+        if self.is_stopped {
+            self.hits = Hits::default();
         }
     }
 
-    fn time_left(&self) -> Result<Duration> {
-        self.deadline
-            .checked_duration_since(Instant::now())
-            .ok_or_else(|| exec_datafusion_err!("it ran out of time"))
+    pub fn bytes_held(&self) -> usize {
+        self.hits.bytes()
     }
 
     fn stop(&mut self, kind: &'static str, reason: String) {
         if !std::mem::replace(&mut self.is_stopped, true) {
-            self.failures.push(Failure { kind, reason, is_of_reading: false });
+            self.failures.push(Failure { kind, reason, is_of_reading: false, severity: None });
         }
     }
 
@@ -133,7 +113,12 @@ impl Watch {
                     let reason = format!(
                         "had more than {WINDOW_LIMIT} rows in its window, and saw only the last of them"
                     );
-                    self.failures.push(Failure { kind: "cut", reason, is_of_reading: false });
+                    self.failures.push(Failure {
+                        kind: "cut",
+                        reason,
+                        is_of_reading: false,
+                        severity: None,
+                    });
                 }
                 self.hits.forget_first(self.window_start(count - 1, length));
             }
@@ -144,8 +129,7 @@ impl Watch {
             }
             Mode::AtEnd => {}
         }
-        if self.is_stopped || self.hits.bytes() > HITS_MIB << 20 {
-            self.hits = Hits::default();
+        if self.bytes_held() > HITS_MIB << 20 {
             return exec_err!("its rows take more than {HITS_MIB} MiB of memory");
         }
         Ok(())
@@ -203,7 +187,7 @@ impl Watch {
             return Ok(found);
         }
         let is_new = |key: &str| !self.keys.contains(&blake3::hash(key.as_bytes()));
-        plan.query.run(inputs, self.time_left()?, is_new, |key, new| {
+        plan.query.run(inputs, self.deadline, is_new, |key, new| {
             if found
                 .get(&key)
                 .is_none_or(|old| (new.evidence.last(), &new) < (old.evidence.last(), old))

@@ -98,7 +98,7 @@ impl Log {
         }
         if let Some((_, kind)) = OTHER_ARCHIVES.iter().find(|(magic, _)| bytes.starts_with(magic)) {
             return Err(wrong(format!(
-                "it is packed with {kind}; unpack it, or pipe it to `import -`"
+                "it is packed with {kind}; unpack it, to a file or into `import -`"
             )));
         }
         let mut log = Self {

@@ -15,8 +15,8 @@ use crate::state::{State, Step};
 use crate::transaction::Transaction;
 use crate::{Error, Keeper, Result, Store, Trusted, Verdict};
 
-/// Without these the rest of a session could not be found or trusted.
-const KEPT_WITH_THE_SESSION: [&str; 2] = ["lifecycle", "gaps"];
+/// Without these the rest of a session could not be found, trusted or understood.
+const KEPT_WITH_THE_SESSION: [&str; 3] = ["lifecycle", "gaps", "decisions"];
 
 /// How long rows are kept. `None` is for ever.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -82,8 +82,15 @@ pub fn of(plan: &LogicalPlan) -> Option<Shape> {
         LogicalPlan::Filter(it) => never_falls(trend(&it.predicate)).then_some(input),
         LogicalPlan::SubqueryAlias(_) => Some(input),
         LogicalPlan::Sort(it) if it.fetch.is_none() => Some(input),
-        LogicalPlan::Unnest(_) if input.columns.iter().all(|it| *it == Fixed) => {
-            Some(Shape { columns: fixed(), ..input })
+        LogicalPlan::Unnest(it) => {
+            let mut unnested = it
+                .list_type_columns
+                .iter()
+                .map(|(column, _)| column)
+                .chain(&it.struct_type_columns);
+            let columns =
+                it.dependency_indices.iter().map(|&column| input.columns[column]).collect();
+            unnested.all(|&column| input.is_fixed(column)).then_some(Shape { columns, ..input })
         }
         LogicalPlan::Aggregate(it) => grouped(it, input),
         LogicalPlan::Join(it) => joined(it, input, inputs.remove(0)),

@@ -47,7 +47,8 @@ impl Mode {
     pub fn name(self) -> &'static str {
         match self {
             Self::Filter => "filter",
-            Self::Window { .. } => "window",
+            Self::Window { only_grows: true, .. } => "window",
+            Self::Window { .. } => "slow window",
             Self::AtEnd => "at end",
         }
     }

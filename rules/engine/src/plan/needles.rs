@@ -71,7 +71,7 @@ pub fn rarest<T>(
 
 fn within(value: &Expr, texts: Vec<String>) -> Option<Vec<Needle>> {
     // Outside ASCII, a letter in the needle can match one that is inside it.
-    if texts.iter().any(|text| text.is_empty() || !text.is_ascii()) {
+    if texts.is_empty() || texts.iter().any(|text| text.is_empty() || !text.is_ascii()) {
         return None;
     }
     let needles =

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::{Arc, LazyLock, OnceLock};
-use std::time::Duration;
+use std::task::Poll;
 
 use datafusion::arrow::array::{Array, AsArray, RecordBatch};
 use datafusion::arrow::datatypes::{DataType, Int64Type, SchemaRef};
@@ -24,6 +24,8 @@ use datafusion::physical_plan::{ExecutionPlan, execute_stream};
 use futures::StreamExt;
 use porthole_schema::text;
 
+use crate::allowance::Deadline;
+
 const MEMORY_MIB: usize = 256;
 const EVIDENCE_LIMIT: usize = 20;
 const SUMMARY_LIMIT: usize = 1000;
@@ -39,7 +41,7 @@ static LIMITS: LazyLock<Arc<RuntimeEnv>> = LazyLock::new(|| {
 
 thread_local! {
     static RUNTIME: tokio::runtime::Runtime =
-        tokio::runtime::Builder::new_current_thread().enable_time().build().expect("it opens nothing");
+        tokio::runtime::Builder::new_current_thread().build().expect("it opens nothing");
 }
 
 /// A row of the answer.
@@ -136,7 +138,7 @@ impl Query {
     pub fn run(
         &self,
         inputs: Vec<Vec<RecordBatch>>,
-        time: Duration,
+        deadline: Deadline,
         wanted: impl Fn(&str) -> bool,
         mut take: impl FnMut(String, Candidate) -> Result<bool>,
     ) -> Result<()> {
@@ -176,15 +178,17 @@ impl Query {
             }
             Ok(())
         };
-        let finished = RUNTIME
-            .with(|runtime| runtime.block_on(async { tokio::time::timeout(time, read).await }));
-        finished.unwrap_or_else(|_| exec_err!("it ran out of time")).map_err(|error| {
-            match error.find_root() {
-                DataFusionError::ResourcesExhausted(_) => {
-                    exec_datafusion_err!("it needed more than {MEMORY_MIB} MiB of memory")
-                }
-                _ => error,
+        // The plan yields every so many batches, and is polled again at once.
+        let mut read = std::pin::pin!(read);
+        let in_time = std::future::poll_fn(|waker| match deadline.check() {
+            Ok(()) => read.as_mut().poll(waker),
+            late => Poll::Ready(late),
+        });
+        RUNTIME.with(|runtime| runtime.block_on(in_time)).map_err(|error| match error.find_root() {
+            DataFusionError::ResourcesExhausted(_) => {
+                exec_datafusion_err!("it needed more than {MEMORY_MIB} MiB of memory")
             }
+            _ => error,
         })
     }
 }

@@ -55,8 +55,9 @@ impl Step {
         )?;
         conditions.sort_by_key(cost);
         let costly = conditions.split_off(conditions.partition_point(|it| cost(it) == 0));
-        let physical =
-            |condition: Expr| create_physical_expr(&condition, &input, state.execution_props(), &Default::default());
+        let physical = |condition: Expr| {
+            create_physical_expr(&condition, &input, state.execution_props(), &Default::default())
+        };
         let conditions = conjunction(conditions)
             .into_iter()
             .chain(costly)

@@ -36,12 +36,32 @@ pub fn sql(rule: &CorrelationRule, library: &Library) -> Result<String, Refusal>
             &format!("concat({title}, ': {} events in order', {group})", steps.len()),
         );
     }
-    let rows = steps.join(" union all ");
+    let (mut rows, mut threshold) = (format!("({})", steps.join(" union all ")), threshold(rule)?);
+    if can_be_met_by_fewer(rule) {
+        // A group is judged at its own events, and not when old ones leave the window.
+        rows = format!(
+            "(select *, max(seq) over () as newest, first_value(value) over (order by seq desc) as newest_value from {rows})"
+        );
+        threshold += " and max(seq) = max(newest)";
+    }
     Ok(format!(
         "select key, concat({title}, ': ', count(*), ' events', {group}) as summary, array_agg(seq) as evidence
-        from ({rows}) group by key having {}",
-        threshold(rule)?
+        from {rows} group by key having {threshold}"
     ))
+}
+
+fn can_be_met_by_fewer(rule: &CorrelationRule) -> bool {
+    use CorrelationType::{EventCount, Temporal, ValueCount};
+    let is_floor = |(operator, _): &(_, u64)| {
+        matches!(operator, ConditionOperator::Gt | ConditionOperator::Gte)
+    };
+    match &rule.condition {
+        CorrelationCondition::Threshold { predicates, .. } => {
+            !(matches!(rule.correlation_type, EventCount | ValueCount | Temporal)
+                && predicates.iter().all(is_floor))
+        }
+        CorrelationCondition::Extended(expr) => expr.to_string().contains("not "),
+    }
 }
 
 fn step(
@@ -130,10 +150,15 @@ fn threshold(rule: &CorrelationRule) -> Result<String, Refusal> {
         CorrelationType::ValueSum => format!("sum({number})"),
         CorrelationType::ValueAvg => format!("avg({number})"),
         CorrelationType::ValueMedian => format!("median({number})"),
-        CorrelationType::ValuePercentile => format!(
-            "percentile_cont({number}, {:?})",
-            percentile.unwrap_or(50).min(100) as f64 / 100.0
-        ),
+        CorrelationType::ValuePercentile => match percentile {
+            Some(rank) => {
+                format!("percentile_cont({number}, {:?})", *rank.min(&100) as f64 / 100.0)
+            }
+            // As in Sigma's specification: how common the newest event's value is.
+            None => {
+                "100.0 * count(case when value = newest_value then 1 end) / count(*)".to_owned()
+            }
+        },
     };
     let test = |(operator, limit): &(ConditionOperator, u64)| {
         let sign = match operator {

@@ -194,3 +194,18 @@ fn shifted(bytes: &[u8], shift: usize) -> String {
         .unwrap_or_default()
         .to_owned()
 }
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn encoded_text_is_known_wherever_it_stands_in_a_longer_one() {
+        for (before, after) in (0..9).map(|case| (case / 3, case % 3)) {
+            let whole = format!("{}decoy{}", "~".repeat(before), "~".repeat(after));
+            let part = super::shifted(b"decoy", before);
+            assert!(
+                part.len() >= 6 && super::BASE64.encode(whole.as_bytes()).contains(&part),
+                "{whole}"
+            );
+        }
+    }
+}

@@ -99,7 +99,10 @@ impl<'a> Record<'a> {
     /// Only the shape of a record can show it, and a file's last line may lack anything.
     pub fn is_cut(&self, is_last: bool) -> bool {
         let has = |key| self.word(key).is_some();
-        let open_quote = !self.is_interpreted && is_last && self.body.matches('"').count() % 2 == 1;
+        let in_last_value = self.body.rsplit(' ').next().and_then(|field| field.split_once("=\""));
+        let open_quote = !self.is_interpreted
+            && is_last
+            && in_last_value.is_some_and(|(_, rest)| !rest.contains('"'));
         open_quote
             || match self.kind {
                 "SYSCALL" => !has("syscall") || !has("pid") || (is_last && !has("key")),

@@ -1,0 +1,101 @@
+//! The built-in rules: on harmless re-enactments, on real work, and in the tour.
+
+use std::collections::BTreeSet;
+use std::process::Command;
+
+use serde_json::json;
+
+use super::{column, essence};
+use crate::lab::{self, Lab, succeed};
+
+#[test]
+fn every_example_passes() {
+    lab::fail(&mut Lab::new().porthole(&["rules", "test"]), 0, "that fail: 0; rules with none: 0");
+}
+
+fn reenact(mode: &str) {
+    let (lab, scripts) = (Lab::new(), lab::fixture("programs/reenactments"));
+    let mount = format!("{}:/workspace/reenactments", scripts.display());
+    lab.record(
+        &["--user", "root", "--mount", &mount],
+        &format!("bash reenactments/play.bash {mode}"),
+    );
+    let fired = lab.sql(
+        "select distinct rule from findings join processes using (process_id)
+        where array_to_string(array_append(ancestor_cmdlines(process_id), cmdline), ' ') like '%/' || rule || '.sh%'",
+    );
+    let (fired, rules) =
+        (BTreeSet::from_iter(column(&fired, "rule")), lab.list(&["rules", "list"]));
+    let has_no_harmless_form = |id: &str| {
+        let file =
+            std::fs::read_to_string(lab::fixture(&format!("../../rules/pack/{id}.sql"))).unwrap();
+        file.contains("\n-- Tested on examples alone: ")
+    };
+    let (silent, excused): (Vec<_>, Vec<_>) = column(&rules, "id")
+        .into_iter()
+        .filter(|id| !fired.contains(id))
+        .partition(|id| !has_no_harmless_form(id));
+    assert_eq!((silent, excused), (vec![], vec!["cloud_metadata", "runtime_mount_race"]));
+
+    assert_eq!(lab.sql("select reason from gaps where source = 'findings'"), [json!(0); 0]);
+    let cited = "(select unnest(evidence) as cited from findings)";
+    assert_eq!(lab.count(&format!("{cited} join events on seq = cited['seq']")), lab.count(cited));
+    assert_eq!(essence(lab.list(&["rules", "scan"])), essence(lab.list(&["findings"])));
+}
+
+#[test]
+fn each_rule_fires_on_its_reenactment() {
+    reenact("plain");
+}
+
+#[test]
+fn each_rule_fires_when_the_programs_are_renamed() {
+    reenact("renamed");
+}
+
+#[test]
+fn real_work_raises_nothing_above_low() {
+    let lab = Lab::new();
+    lab.write("work.sh", include_str!("../../programs/ordinary_work.sh"));
+    let rust = succeed(Command::new("rustc").args(["--print", "sysroot"]));
+    let pytest =
+        succeed(lab::python().args(["-c", "import site; print(site.getsitepackages()[0])"]));
+    let mounts = [format!("{}:/opt/rust", rust.trim()), format!("{}:/opt/pytest", pytest.trim())];
+    let steps = &["git", "c", "rust", "pip", "npm", "pytest"][..lab::scaled(2, 6) as usize];
+    lab.record(
+        &["--fail-on", "medium", "--mount", &mounts[0], "--mount", &mounts[1]],
+        &format!("bash work.sh {}", steps.join(" ")),
+    );
+    assert!(lab.count("execs") > 20 && lab.count("gaps where source = 'findings'") == 0);
+}
+
+#[test]
+#[ignore = "`cargo xtask evaluate` gives it the public commands"]
+fn few_harmless_commands_raise_an_alarm() {
+    let lab = Lab::new();
+    let mut script = lab::python();
+    script.arg(lab::fixture("programs/commands_as_log.py")).arg(lab::public_data("commands"));
+    lab.write("commands.jsonl", succeed(&mut script));
+    succeed(&mut lab.porthole(&["import", "--from", "tetragon", "commands.jsonl"]));
+    let commands = lab.count("execs where parent_id is null");
+    let alarms = lab.sql("select rule, count(distinct pid / 1000) as commands from findings where severity_rank >= 2 group by rollup (rule) order by 2");
+    println!(
+        "{commands} commands, {} execs; at medium or worse: {}",
+        lab.count("execs"),
+        json!(alarms)
+    );
+    let raised = lab.count("(select distinct pid / 1000 from findings where severity_rank >= 2)");
+    assert!(commands > 1000 && raised * 200 < commands);
+}
+
+#[test]
+fn the_tour_ends_on_the_leak_and_what_to_try_next() {
+    let lab = Lab::new();
+    let tour = succeed(&mut lab.porthole(&["demo"]));
+    let ending = tour.rsplit_once("$ porthole findings demo").unwrap().1;
+    assert!(
+        ending.contains("credential_then_connection") && ending.contains("Next, try:"),
+        "{tour}"
+    );
+    assert_eq!(lab.row("select bytes_out from flows where remote_port = 8443")["bytes_out"], 23);
+}
