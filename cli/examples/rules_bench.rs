@@ -100,9 +100,8 @@ fn main() -> Result<()> {
     let (session, known) =
         engine.snapshot().sessions().iter().next().context("a session was recorded")?;
 
-    let mut planned = None;
-    let planning = seconds(|| Ok(planned = Some(Sources::read(&folders)?.plan())))?;
-    let pack = Arc::new(planned.context("it was planned")?);
+    let planning = seconds(|| Ok(Sources::read(&folders).map(|it| drop(it.plan()))?))?;
+    let pack = Arc::new(Sources::read(&folders)?.plan());
     let (rows, count) = (known.last_seq as f64, pack.rules().count());
     println!(
         "\n{:<40} {:>8} {:>10} {:>8}",

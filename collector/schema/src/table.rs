@@ -1,6 +1,7 @@
 //! What every event table has, and the macro that declares the rest of one.
 
-use std::sync::Arc;
+use std::collections::HashMap;
+use std::sync::{Arc, LazyLock};
 
 use arrow::array::{
     ArrayRef, AsArray, Int64Array, RecordBatch, StringArray, TimestampNanosecondArray,
@@ -68,8 +69,13 @@ impl Table {
 
     /// Every field is nullable, so that a column can be added without rewriting old files.
     pub fn schema(&self) -> SchemaRef {
-        let field = |column: &Column| Field::new(column.name, (column.data_type)(), true);
-        Arc::new(Schema::new(self.columns().map(field).collect::<Vec<_>>()))
+        static SCHEMAS: LazyLock<HashMap<&str, SchemaRef>> = LazyLock::new(|| {
+            let field = |column: &Column| Field::new(column.name, (column.data_type)(), true);
+            let schema =
+                |table: &Table| Arc::new(Schema::new(Vec::from_iter(table.columns().map(field))));
+            crate::tables::ALL.iter().map(|table| (table.name, schema(table))).collect()
+        });
+        SCHEMAS[self.name].clone()
     }
 
     /// Whole rows, from a batch that [`crate::Rows`] built, in this release or an earlier one.

@@ -1,9 +1,11 @@
 //! One pass over each column finds, for every step at once, the few rows that could be its hits.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use aho_corasick::{AhoCorasick, AhoCorasickKind};
 use datafusion::arrow::array::{AsArray, RecordBatch, UInt32Array};
+use datafusion::common::HashMap;
 use porthole_schema::Table;
 
 use crate::plan::Plan;
@@ -85,7 +87,8 @@ impl Screen {
             |(step, mut rows)| {
                 rows.sort();
                 rows.dedup();
-                (*step, Some(rows.into()))
+                // Picking out most rows costs more than testing them all.
+                (*step, (rows.len() <= batch.num_rows() / 2).then(|| rows.into()))
             },
         );
         guarded.chain(table.unguarded.iter().map(|step| (*step, None))).collect()
@@ -94,25 +97,34 @@ impl Screen {
 
 impl ColumnScreen {
     fn look(&self, batch: &RecordBatch, rows: &mut [Vec<u32>]) {
-        let (mut last, mut steps) = ("", Vec::new());
+        // Most values come again and again. Each has a range of `steps`.
+        let (mut known, mut steps) = (HashMap::<&str, Range<usize>>::new(), Vec::new());
+        let mut last = ("", 0..0);
         for (row, value) in (0..).zip(batch[self.name.as_str()].as_string::<i32>()) {
             let Some(value) = value else { continue };
-            if value != last {
-                last = value;
-                steps.clear();
-                if value.is_ascii() {
-                    for found in self.needles.find_overlapping_iter(value) {
-                        for step in &self.steps[found.pattern()] {
-                            if !steps.contains(step) {
-                                steps.push(*step);
-                            }
-                        }
-                    }
-                } else {
-                    steps.extend(&self.every_step);
+            if value != last.0 {
+                last = (
+                    value,
+                    known.entry(value).or_insert_with(|| self.add_steps(value, &mut steps)).clone(),
+                );
+            }
+            steps[last.1.clone()].iter().for_each(|&step| rows[step].push(row));
+        }
+    }
+
+    fn add_steps(&self, value: &str, steps: &mut Vec<usize>) -> Range<usize> {
+        let start = steps.len();
+        if value.is_ascii() {
+            for step in
+                self.needles.find_overlapping_iter(value).flat_map(|it| &self.steps[it.pattern()])
+            {
+                if !steps[start..].contains(step) {
+                    steps.push(*step);
                 }
             }
-            steps.iter().for_each(|&step| rows[step].push(row));
+        } else {
+            steps.extend(&self.every_step);
         }
+        start..steps.len()
     }
 }

@@ -3,8 +3,6 @@
 use std::collections::BTreeSet;
 use std::process::Command;
 
-use serde_json::json;
-
 use super::{column, essence};
 use crate::lab::{self, Lab, succeed};
 
@@ -37,7 +35,10 @@ fn reenact(mode: &str) {
         .partition(|id| !has_no_harmless_form(id));
     assert_eq!((silent, excused), (vec![], vec!["cloud_metadata", "runtime_mount_race"]));
 
-    assert_eq!(lab.sql("select reason from gaps where source = 'findings'"), [json!(0); 0]);
+    assert_eq!(
+        column(&lab.sql("select reason from gaps where source = 'findings'"), "reason"),
+        [""; 0]
+    );
     let cited = "(select unnest(evidence) as cited from findings)";
     assert_eq!(lab.count(&format!("{cited} join events on seq = cited['seq']")), lab.count(cited));
     assert_eq!(essence(lab.list(&["rules", "scan"])), essence(lab.list(&["findings"])));
@@ -72,20 +73,39 @@ fn real_work_raises_nothing_above_low() {
 #[test]
 #[ignore = "`cargo xtask evaluate` gives it the public commands"]
 fn few_harmless_commands_raise_an_alarm() {
-    let lab = Lab::new();
     let mut script = lab::python();
     script.arg(lab::fixture("programs/commands_as_log.py")).arg(lab::public_data("commands"));
-    lab.write("commands.jsonl", succeed(&mut script));
-    succeed(&mut lab.porthole(&["import", "--from", "tetragon", "commands.jsonl"]));
-    let commands = lab.count("execs where parent_id is null");
-    let alarms = lab.sql("select rule, count(distinct pid / 1000) as commands from findings where severity_rank >= 2 group by rollup (rule) order by 2");
+    let log = succeed(&mut script);
+    let command_of = |line: &str| {
+        let event: serde_json::Value = serde_json::from_str(line).unwrap();
+        event["process_exec"]["process"]["pid"].as_i64().unwrap() / 1000
+    };
+    // A rule finds a key once in a session, so one alarm could hide another.
+    let (mut raised, mut before) = (BTreeSet::new(), None);
+    while before.replace(raised.len()) != Some(raised.len()) {
+        let lab = Lab::new();
+        lab.write(
+            "log",
+            String::from_iter(
+                log.split_inclusive('\n').filter(|line| !raised.contains(&command_of(line))),
+            ),
+        );
+        succeed(&mut lab.porthole(&["import", "--from", "tetragon", "log"]));
+        assert_eq!(lab.count("gaps"), 0);
+        for alarm in
+            lab.sql("select pid / 1000 as command, rule from findings where severity_rank >= 2")
+        {
+            println!("{alarm}");
+            raised.insert(alarm["command"].as_i64().unwrap());
+        }
+    }
+    let commands = command_of(log.lines().last().unwrap()) as usize;
     println!(
-        "{commands} commands, {} execs; at medium or worse: {}",
-        lab.count("execs"),
-        json!(alarms)
+        "{} of {commands} commands, in {} execs, raise medium or worse",
+        raised.len(),
+        log.lines().count()
     );
-    let raised = lab.count("(select distinct pid / 1000 from findings where severity_rank >= 2)");
-    assert!(commands > 1000 && raised * 200 < commands);
+    assert!(commands > 1000 && raised.len() * 200 < commands);
 }
 
 #[test]

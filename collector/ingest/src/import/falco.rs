@@ -46,7 +46,10 @@ const AFTER_COMMAND: &str = "terminal pid ppid exe_flags container_id container 
 
 /// Several rules can alert on one event: where its row is, and how many fields it was made from.
 #[derive(Default)]
-pub struct Alerted(HashMap<(Option<Arc<str>>, i64, String, String), (usize, usize)>);
+pub struct Alerted(HashMap<EventKey, (usize, usize)>);
+
+/// Machine, time, call and command.
+type EventKey = (Option<Arc<str>>, i64, String, String);
 
 struct Alert {
     host: Option<Arc<str>>,
