@@ -97,7 +97,9 @@ pub fn expiry(text: &str) -> Result<i64, String> {
         }
         Err(_) => time(text).ok().filter(|&until| now < until && until < i64::MAX - 1),
     };
-    until.ok_or_else(|| "expected how long it lasts, such as 30d, or a date to come".to_owned())
+    until.ok_or_else(|| {
+        "expected how long it lasts, such as 30d, or a date to come, before 2262".to_owned()
+    })
 }
 
 /// Nanoseconds since 1970. A time with no zone is UTC, like every time that is shown.

@@ -8,6 +8,7 @@ mod listings;
 mod reader;
 mod scan;
 mod script;
+mod size;
 mod views;
 
 use std::sync::{Arc, LazyLock};
@@ -18,8 +19,9 @@ use datafusion::arrow::json::WriterBuilder;
 use datafusion::arrow::json::writer::JsonArray;
 use datafusion::catalog::SchemaProvider;
 use datafusion::error::DataFusionError;
-use datafusion::execution::SessionStateBuilder;
 use datafusion::execution::context::SQLOptions;
+use datafusion::execution::{SessionState, SessionStateBuilder};
+use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_optimizer::optimizer::PhysicalOptimizer;
 use datafusion::prelude::{SessionConfig, SessionContext};
 use futures::future::{Either, pending, select};
@@ -76,6 +78,19 @@ pub fn select_from(columns: &str, rows: RecordBatch) -> Result<Answer, Error> {
     let memory = SessionContext::new_with_config(SessionConfig::new().with_target_partitions(1));
     memory.register_batch("given", rows).map_err(Error::failed)?;
     Engine { context: memory, ..engine }.query(&format!("select {columns} from given"))
+}
+
+/// Refuses whatever is not a query, or is too large.
+pub async fn plan_to_read(state: &SessionState, sql: &str) -> Result<LogicalPlan, DataFusionError> {
+    size::check(sql)?;
+    let plan = state.create_logical_plan(sql).await?;
+
+    let read_only =
+        SQLOptions::new().with_allow_ddl(false).with_allow_dml(false).with_allow_statements(false);
+    read_only
+        .verify_plan(&plan)
+        .map_err(|_| DataFusionError::Plan("a query can only read the record".into()))?;
+    Ok(plan)
 }
 
 fn context(catalog: Catalog) -> Result<SessionContext, DataFusionError> {
@@ -164,16 +179,8 @@ impl Engine {
             }
             _ => {}
         }
-        let read_only = SQLOptions::new()
-            .with_allow_ddl(false)
-            .with_allow_dml(false)
-            .with_allow_statements(false);
         let mistake = |error| Error::Mistake(Mistake::in_query(sql, &error));
-        let plan =
-            RUNTIME.block_on(self.context.state().create_logical_plan(sql)).map_err(mistake)?;
-        if read_only.verify_plan(&plan).is_err() {
-            return Err(Error::Mistake(Mistake::plain("a query can only read the record".into())));
-        }
+        let plan = RUNTIME.block_on(plan_to_read(&self.context.state(), sql)).map_err(mistake)?;
         let start = async { self.context.execute_logical_plan(plan).await?.execute_stream().await };
         let mut stream = RUNTIME.block_on(start).map_err(|error| match error.find_root() {
             DataFusionError::External(_) => Error::failed(error),

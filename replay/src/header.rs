@@ -62,9 +62,11 @@ pub fn lines(engine: &Engine, expired: &[&str]) -> Result<Vec<String>, Error> {
         )),
         Some(format!("  Command  {}", shorten(&known(session.command), 4 * crate::WIDTH))),
         Some(format!(
-            "  Started  {} by {} on {}",
+            "  Started  {}{} by {} {} {}",
             started.format("%F %T UTC"),
+            if is_imported { "; imported" } else { "" },
             known(session.owner),
+            if is_imported { "from" } else { "on" },
             known(
                 session.host.or(is_imported.then(|| "a machine that the log does not name".into()))
             )

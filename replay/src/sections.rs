@@ -57,7 +57,7 @@ pub fn findings(engine: &Engine) -> Result<Section, Error> {
 pub fn peers(engine: &Engine) -> Result<Section, Error> {
     let sql = "
         select
-            concat_ws(' ', exe, case direction when 'out' then '->' else '<-' end, protocol, peer, port)
+            concat_ws(' ', exe, case direction when 'out' then '->' else '<-' end, nullif(protocol, 'unknown'), peer, port)
                 || case when errno = 0 and not bool_or(is_uncounted) then concat(', ', sum(bytes_out), ' bytes out, ', sum(bytes_in), ' in') else '' end as text,
             count(*) as times, errno, protocol = 'unix' as is_local, min(seq) as first
         from (

@@ -4,7 +4,7 @@ use anyhow::{Context, Result, ensure};
 use xshell::Shell;
 
 /// A crate uses only those before it.
-pub const ORDER: [&str; 14] = [
+pub const ORDER: [&str; 15] = [
     "capng",
     "porthole-abi",
     "porthole-sensor",
@@ -12,6 +12,7 @@ pub const ORDER: [&str; 14] = [
     "porthole-ledger",
     "porthole-store",
     "porthole-ingest",
+    "porthole-network",
     "porthole-guest",
     "porthole-query",
     "porthole-rules",
@@ -35,7 +36,7 @@ pub fn check(sh: &Shell) -> Result<()> {
             ensure!(place(used) < place(name), "{name} uses {used}, which comes after it");
             // It takes minutes to build and seconds to link.
             ensure!(
-                used != "datafusion" || name == "porthole-query",
+                used != "datafusion" || ["porthole-query", "porthole-rules"].contains(&name),
                 "{name} uses DataFusion directly"
             );
         }

@@ -27,7 +27,7 @@ pub struct ImportArguments {
     #[arg(required = true, value_name = "FILE")]
     files: Vec<PathBuf>,
     /// The zone of times that have none, such as Europe/Berlin or +02:00 [default: UTC]
-    #[arg(long, value_name = "ZONE", allow_hyphen_values = true)]
+    #[arg(long, value_name = "ZONE", allow_hyphen_values = true, value_parser = zone)]
     timezone: Option<Tz>,
     /// How to read a date such as 04/12/17 [default: as the file's other dates show, or month-first]
     #[arg(long, value_name = "ORDER", value_parser = ["month-first", "day-first"])]
@@ -46,6 +46,10 @@ fn format() -> impl TypedValueParser<Value = Format> {
         Format::ALL.into_iter().find(|it| it.name() == name).expect("one of the names")
     };
     PossibleValuesParser::new(Format::ALL.map(Format::name)).map(named)
+}
+
+fn zone(text: &str) -> Result<Tz, &'static str> {
+    text.parse().map_err(|_| "expected a zone such as Europe/Berlin, or an offset such as +02:00")
 }
 
 pub fn import(arguments: ImportArguments, places: Places) -> Result<u8> {

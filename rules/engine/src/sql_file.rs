@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::time::Duration;
 
+use porthole_schema::Severity;
+
 use crate::rule::{Example, Problem, Rule};
 
 const KEYS: [&str; 10] = [
@@ -73,6 +75,17 @@ fn is_continuation(comment: &str) -> bool {
     comment.starts_with("  ") || comment.trim_start_matches(' ').starts_with('\t')
 }
 
+/// The key of a comment that can only be meant to change how the rule runs.
+fn setting(comment: &str) -> Option<&'static str> {
+    let (key, value) = comment.split_once(':')?;
+    match (key.trim().to_lowercase().as_str(), value.trim()) {
+        ("mode", "shadow" | "active") => Some("mode"),
+        ("window", value) if window(value).is_ok() => Some("window"),
+        ("severity", value) if value.parse::<Severity>().is_ok() => Some("severity"),
+        _ => None,
+    }
+}
+
 /// The example that a comment begins: whether it must match, and its name.
 fn example_start(comment: &str) -> Option<(bool, &str)> {
     let (key, name) = comment.split_once(':')?;
@@ -90,6 +103,7 @@ impl<'a> Header<'a> {
             let is_first_block = *next_line.get_or_insert(line) == line;
             next_line = next_line.map(|next| next + usize::from(is_first_block));
             if is_continuation(comment)
+                && setting(comment).is_none()
                 && let Some((_, value)) = last.and_then(|key| values.get_mut(key))
             {
                 *value = format!("{value} {}", comment.trim()).trim().to_owned();
@@ -111,6 +125,12 @@ impl<'a> Header<'a> {
                     return Err(Problem::at(file, line, why));
                 }
                 _ => {}
+            }
+        }
+        let is_read = |line, key: &str| values.get(key).is_some_and(|(read, _)| *read == line);
+        for (line, text) in numbered(text) {
+            if let Some(key) = comment(text).and_then(setting).filter(|key| !is_read(line, key)) {
+                return Err(Problem::at(file, line, format!("`{key}` belongs above the query")));
             }
         }
         Ok(Self { file, values })

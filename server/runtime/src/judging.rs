@@ -15,6 +15,9 @@ const BACKLOG: usize = 32;
 const REST_PER_WORK: u32 = 100;
 const LONGEST_REST: Duration = Duration::from_millis(250);
 
+/// As the main thread has, on which the same rules run in a scan.
+const STACK_BYTES: usize = 8 << 20;
+
 pub struct Judging {
     commits: Option<SyncSender<Stamped>>,
     judgements: Receiver<Judgement>,
@@ -29,7 +32,7 @@ impl Judging {
     ) -> Self {
         let ((commits, waiting), (judged, judgements)) =
             (sync_channel::<Stamped>(BACKLOG), channel());
-        std::thread::spawn(move || {
+        let work = move || {
             let mut judge = Judge::new(Arc::new(rules()), session);
             judge.note_broken_rules();
             let open = || Engine::open(&store).ok().map(Arc::new);
@@ -47,7 +50,11 @@ impl Judging {
             }
             judge.finish();
             let _ = judged.send(judge.take(open));
-        });
+        };
+        std::thread::Builder::new()
+            .stack_size(STACK_BYTES)
+            .spawn(work)
+            .expect("threads can be started");
         Self { commits: Some(commits), judgements, so_far: Judgement::default() }
     }
 

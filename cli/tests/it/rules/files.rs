@@ -13,7 +13,27 @@ fn utf16(text: &str) -> Vec<u8> {
 #[test]
 fn check_names_each_rule_that_cannot_run_by_file_and_line() {
     let lab = Lab::new();
+    let chain = format!("select seq from execs where {}true", "pid = 1 or ".repeat(20_000));
+    let doubled = (1..40)
+        .map(|n| format!(", t{n} as (select * from t{0} union all select * from t{0})", n - 1));
+    let doubled = format!(
+        "with t0 as (select seq from execs){} select * from t39",
+        String::from_iter(doubled)
+    );
+    let grown = format!(
+        "select seq, {}exe{} as key from execs",
+        "replace(".repeat(4),
+        ", 'a', 'aaaaaaaa')".repeat(4)
+    );
     let queries = [
+        ("grown", &*grown, "4: rule grown: it can make a value more than 1000 times as long"),
+        ("late", "select seq from execs\n-- mode: shadow", "5: `mode` belongs above the query"),
+        ("chain", &*chain, "4: rule chain: it has a chain of more than 1000 operators"),
+        (
+            "doubled",
+            &*doubled,
+            "4: rule doubled: its `with` queries, written out, are more than 500",
+        ),
         ("syntax", "select seq\nfrom execs wher e = 1", "5: rule syntax: Expected"),
         ("table", "select seq from exec", "4: rule table: there is no table `exec`"),
         (
@@ -24,13 +44,13 @@ fn check_names_each_rule_that_cannot_run_by_file_and_line() {
         (
             "writes",
             "copy (select seq from execs) to 'stolen.csv'",
-            "4: rule writes: a rule can only read",
+            "4: rule writes: a query can only read",
         ),
         ("reads", "select 1 as seq from '/etc/passwd'", "4: rule reads: there is no table"),
         (
             "external",
             "create external table t stored as csv location '/etc/passwd'",
-            "4: rule external: a rule can only read",
+            "4: rule external: a query can only read",
         ),
         ("two", "select seq from execs; select 1", "4: rule two: "),
         (
@@ -70,6 +90,27 @@ fn check_names_each_rule_that_cannot_run_by_file_and_line() {
         ("empty.sql", String::new(), "1: the header needs a line `-- title"),
         ("binary.sql", "\0\0".to_owned(), "1: it is not UTF-8 text"),
         ("ragged.csv", "ip\n1\n2,3\n".to_owned(), "3: this row has more cells"),
+        ("quote.csv", "ip,note\n1,\"a\n2,b\n".to_owned(), "2: a quote opens here"),
+        (
+            "level.yml",
+            SIGMA.replace("high", "severe"),
+            "3: rule 0b7a3c52-marker: its level is none of",
+        ),
+        (
+            "number.yml",
+            SIGMA.replace("'100%_Marker'", "1.10"),
+            "6: rule 0b7a3c52-marker: YAML reads one of its values as the number 1.1",
+        ),
+        (
+            "count.yml",
+            SIGMA.replace("condition: s", "condition: s | count() > 2"),
+            "9: rule 0b7a3c52-marker: its condition counts with `|`",
+        ),
+        (
+            "deep.yml",
+            SIGMA.replace("condition: ", &format!("condition: {}", "not ".repeat(10_000))),
+            "9: rule 0b7a3c52-marker: its condition has more than 250",
+        ),
         ("yaml.yml", "title: t\ndetection: [a\nb: c".to_owned(), "3: YAML parse error"),
         (
             "field.yml",
@@ -174,4 +215,37 @@ fn rules_and_lists_saved_by_windows_and_spreadsheets_read_like_clean_ones() {
         succeed(&mut lab.porthole(&["rules", "show", "0b7a3c52-marker", "--rules", "rules"]))
             .contains("from execs where")
     );
+}
+
+#[test]
+fn loosely_written_rules_and_lists_mean_what_they_say() {
+    let lab = Lab::new();
+    lab.record(&["--local"], "/bin/echo 100%_marker; /bin/echo 7; /bin/echo 8");
+    let echoes = "from execs where exe like '%/echo'";
+    write_rule(&lab, "null_key", "", &format!("select seq, script as \"Key\" {echoes}"));
+    write_rule(&lab, "one_key", "", &format!("select seq, exe as \"Key\" {echoes}"));
+    write_rule(
+        &lab,
+        "of_nothing",
+        "",
+        &format!("select array_agg(seq) filter (where pid = 0) as evidence {echoes}"),
+    );
+    for (name, list) in
+        [("feed", "# A feed\n# word,note\n7, \"seven\"\n"), ("plain", "word\n8  # case 114\n")]
+    {
+        lab.write(&format!("rules/{name}.csv"), list);
+        let note = if name == "feed" { "and note = 'seven'" } else { "" };
+        write_rule(
+            &lab,
+            name,
+            "",
+            &format!("select seq from execs join lists.{name} on argv[2] = word {note}"),
+        );
+    }
+    lab.write("rules/marker.yml", SIGMA.replace("high", "Critical\nstatus: draft"));
+    let found = lab.list(&["rules", "scan", "--rules", "rules"]);
+    let count = |rule: &str| found.iter().filter(|it| it["rule"] == rule).count();
+    assert_eq!(["null_key", "one_key", "of_nothing", "feed", "plain"].map(count), [3, 1, 0, 1, 1]);
+    assert!(found.iter().any(|it| it["severity"] == "critical"));
+    succeed(&mut lab.porthole(&["rules", "check", "--rules", "rules"]));
 }

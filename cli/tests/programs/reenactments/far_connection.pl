@@ -1,4 +1,6 @@
 # For rules that ignore 127.0.0.0/8. Only for a guest: it gives the loopback device a second address for a moment.
+use strict;
+use warnings;
 use Socket;
 
 my ($SIOCSIFFLAGS, $SIOCSIFADDR) = (0x8914, 0x8916);

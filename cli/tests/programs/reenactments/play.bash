@@ -47,4 +47,4 @@ for script in "${scripts[@]}"; do
     cd "$HOME"
     bash -euo pipefail "$script" < /dev/null || { echo "$name failed" >&2; failed=1; }
 done
-exit $failed
+((!failed))

@@ -5,6 +5,8 @@ use serde_json::Value;
 use super::lines::{Line, Log};
 use super::skipped::Tally;
 
+const PREFIXED_LINES: usize = 2000;
+
 pub enum Entry<'a> {
     Object(Value),
     /// A line that begins no object.
@@ -23,7 +25,8 @@ pub fn read<'a>(
 ) {
     // Where the last object ended, and why it was of no use.
     let (mut done, mut refusal) = (0, None);
-    for line in log.lines() {
+    let mut lines = log.lines();
+    while let Some(line) = lines.next() {
         let end = line.offset + line.text.len();
         if let Some(why) = refusal.filter(|_| done > line.offset) {
             tally.lose(line, why);
@@ -34,8 +37,7 @@ pub fn read<'a>(
             let brace =
                 rest.find('{').filter(|&brace| start > line.offset || !is_text(&rest[..brace]));
             let Some(brace) = brace else {
-                if !rest.trim_matches([' ', '\t', ',', '[', ']', '\0']).is_empty()
-                    && start == line.offset
+                if !rest.trim_matches([' ', '\t', ',', '[', ']']).is_empty() && start == line.offset
                 {
                     match take(Entry::Text(line), line) {
                         Ok(true) => tally.use_entry(),
@@ -47,7 +49,10 @@ pub fn read<'a>(
             };
             let mut values =
                 serde_json::Deserializer::from_str(&log.text[start + brace..]).into_iter();
-            let Some(Ok(object)) = values.next() else {
+            let plain = values.next().and_then(Result::ok);
+            let plain = plain.map(|object| (object, start + brace + values.byte_offset()));
+            let Some((object, object_end)) = plain.or_else(|| behind_prefixes(line, lines.clone()))
+            else {
                 let is_json =
                     rest[brace + 1..].trim_start().chars().next().is_none_or(|it| it == '"');
                 if is_json || brace == 0 {
@@ -57,7 +62,12 @@ pub fn read<'a>(
                 }
                 break;
             };
-            done = start + brace + values.byte_offset();
+            done = object_end;
+            if is_start_up_text(&object) {
+                refusal = None;
+                tally.pass_over(line);
+                continue;
+            }
             refusal = match take(Entry::Object(object), line) {
                 Ok(true) => None,
                 Ok(false) => Some("it is JSON of another kind"),
@@ -69,6 +79,32 @@ pub fn read<'a>(
             }
         }
     }
+}
+
+/// A pretty-printed object with a prefix on each of its lines, and where it ends.
+fn behind_prefixes<'a>(
+    first: Line,
+    rest: impl Iterator<Item = Line<'a>>,
+) -> Option<(Value, usize)> {
+    let words = first.text.strip_suffix(" {")?.split(' ').filter(|word| !word.is_empty()).count();
+    let mut object = String::from("{");
+    for line in rest.take(PREFIXED_LINES) {
+        let own =
+            (0..words).try_fold(line.text, |text, _| Some(text.trim_start().split_once(' ')?.1))?;
+        object += own;
+        if own.starts_with('}') {
+            return Some((serde_json::from_str(&object).ok()?, line.offset + line.text.len()));
+        }
+        if !own.starts_with([' ', '\t']) {
+            return None;
+        }
+    }
+    None
+}
+
+/// Both tools can write their own messages as JSON.
+fn is_start_up_text(object: &Value) -> bool {
+    object["level"].is_string() && object["msg"].is_string()
 }
 
 /// Protobuf's JSON has large numbers as strings, and some pipelines turn all of them into such.

@@ -1,10 +1,12 @@
 //! A log's lines, out of whatever it was kept in: gzip, and a container runtime's wrapping.
 
+use std::borrow::Cow;
 use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 use std::sync::LazyLock;
 
+use porthole_schema::text;
 use regex::Regex;
 use serde::Deserialize;
 
@@ -24,6 +26,8 @@ static CRI: LazyLock<Regex> = LazyLock::new(|| {
 
 #[derive(Deserialize)]
 struct DockerLine {
+    /// Or an entry of `journalctl -o json`.
+    #[serde(alias = "MESSAGE")]
     log: String,
     stream: Option<String>,
     time: Option<String>,
@@ -47,6 +51,7 @@ struct Start {
     offset: usize,
     number: usize,
     wrapped_at: Option<i64>,
+    is_open: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -58,6 +63,8 @@ pub struct Line<'a> {
     pub text: &'a str,
     /// When its container runtime saw it.
     pub wrapped_at: Option<i64>,
+    /// Whether no line break came after it, so that it may be cut anywhere.
+    pub is_open: bool,
 }
 
 impl Log {
@@ -66,8 +73,7 @@ impl Log {
 
     /// Refuses more than `room` bytes, once unpacked.
     pub fn open(path: &Path, room: usize) -> Result<Self, Error> {
-        let name =
-            porthole_schema::text::from_bytes(path.as_os_str().as_encoded_bytes()).into_owned();
+        let name = text::from_bytes(path.as_os_str().as_encoded_bytes()).into_owned();
         let wrong = |why: String| Error { file: name.clone(), why };
         let file = File::open(if name == "-" { Path::new("/dev/stdin") } else { path })
             .map_err(|why| wrong(why.to_string()))?;
@@ -109,7 +115,12 @@ impl Log {
             damage,
             modified,
         };
-        log.unwrap(&encoding_rs::UTF_8.decode(&bytes).0);
+        match encoding_rs::Encoding::for_bom(&bytes) {
+            Some((encoding, _)) if encoding != encoding_rs::UTF_8 => {
+                log.unwrap(encoding.decode(&bytes).0.as_bytes())
+            }
+            _ => log.unwrap(&bytes),
+        }
         log.digest = blake3::hash(log.text.trim_end().as_bytes()).to_hex().to_string();
         Ok(log)
     }
@@ -118,14 +129,21 @@ impl Log {
         self.text.len()
     }
 
-    fn unwrap(&mut self, text: &str) {
+    fn unwrap(&mut self, bytes: &[u8]) {
         // The start of a long line, and its number, for each of a container's two streams.
         let mut begun: [Option<(String, usize)>; 2] = Default::default();
-        let end = if text.contains('\n') { '\n' } else { '\r' };
-        for (number, line) in (1..).zip(text.split_terminator(end)) {
+        let end = if bytes.contains(&b'\n') { b'\n' } else { b'\r' };
+        let lines = (1..).zip(bytes.split_inclusive(|&byte| byte == end));
+        // After a power cut a log has a run of zeros, and goes on with a new line.
+        let lines = lines.flat_map(|(number, line)| {
+            line.split(|&byte| byte == 0).map(move |part| (number, part))
+        });
+        for (number, line) in lines.filter(|(_, line)| !line.is_empty()) {
+            let (is_open, line) = (line.last() != Some(&end), escaped(line));
             // Files that were joined each have their own mark.
-            let line = line.trim_end_matches('\r').trim_start_matches('\u{feff}');
-            let docker = line.starts_with('{') && line.contains("\"log\"");
+            let line = line.trim_end_matches(['\r', '\n']).trim_start_matches('\u{feff}');
+            let docker = line.starts_with('{')
+                && ["\"log\"", "\"MESSAGE\""].iter().any(|key| line.contains(key));
             let docker = docker.then(|| serde_json::from_str::<DockerLine>(line).ok()).flatten();
             let (part, is_stderr, is_last, time) = if let Some(it) = &docker {
                 // Only the runtime itself, which also notes the time, cuts lines up.
@@ -148,30 +166,31 @@ impl Log {
                     cri.get(1).map(|it| it.as_str()),
                 )
             } else {
-                self.push(line, number, None);
+                self.push(line, number, None, is_open);
                 continue;
             };
             let begun = &mut begun[usize::from(is_stderr)];
             begun.get_or_insert((String::new(), number)).0.push_str(part);
             if let Some((whole, number)) = begun.take_if(|_| is_last) {
-                whole
-                    .lines()
-                    .for_each(|line| self.push(line, number, time.and_then(super::times::rfc3339)));
+                let (time, is_open) =
+                    (time.and_then(super::times::rfc3339), is_open && docker.is_none());
+                whole.lines().for_each(|line| self.push(line, number, time, is_open));
             }
         }
-        begun.into_iter().flatten().for_each(|(cut, number)| self.push(&cut, number, None));
+        begun.into_iter().flatten().for_each(|(cut, number)| self.push(&cut, number, None, true));
     }
 
-    fn push(&mut self, line: &str, number: usize, wrapped_at: Option<i64>) {
+    fn push(&mut self, line: &str, number: usize, wrapped_at: Option<i64>, is_open: bool) {
         if !line.is_empty() {
-            self.starts.push(Start { offset: self.text.len(), number, wrapped_at });
+            self.starts.push(Start { offset: self.text.len(), number, wrapped_at, is_open });
             self.text.extend([line, "\n"]);
         }
     }
 
-    pub(super) fn lines(&self) -> impl Iterator<Item = Line<'_>> {
+    pub(super) fn lines(&self) -> impl Iterator<Item = Line<'_>> + Clone {
         self.starts.iter().zip(self.text.split('\n')).map(
-            |(&Start { offset, number, wrapped_at }, text)| Line {
+            |(&Start { offset, number, wrapped_at, is_open }, text)| Line {
+                is_open,
                 number,
                 offset,
                 text,
@@ -179,6 +198,18 @@ impl Log {
             },
         )
     }
+}
+
+/// As the record keeps text. Inside JSON, an escape's own backslash is escaped.
+fn escaped(line: &[u8]) -> Cow<'_, str> {
+    if str::from_utf8(line).is_ok() || !line.windows(2).any(|pair| pair == b"\":") {
+        return text::from_bytes(line);
+    }
+    let parts = line.utf8_chunks().map(|chunk| {
+        text::from_bytes(chunk.valid().as_bytes())
+            + Cow::from(text::from_bytes(chunk.invalid()).replace('\\', r"\\"))
+    });
+    Cow::Owned(parts.collect())
 }
 
 /// The machine that syslog put before a message, in either of its formats.

@@ -91,6 +91,7 @@ impl<'a> Tally<'a> {
             (Format::Auditd, "msg=audit("),
             (Format::Tetragon, "\"exec_id\""),
             (Format::Falco, "\"priority\""),
+            (Format::Falco, " evt_type="),
         ];
         let other = marks
             .iter()

@@ -18,6 +18,9 @@ const LOGS: [(Format, &str); 7] = [
     (Format::Falco, "falco.txt"),
 ];
 
+/// When each log last changed, in 2026.
+const MARCH_3: i64 = 1_772_496_060_000_000_000;
+
 fn clean(name: &str) -> String {
     std::fs::read_to_string(
         Path::new(env!("CARGO_MANIFEST_DIR")).join("../../cli/tests/logs").join(name),
@@ -26,7 +29,7 @@ fn clean(name: &str) -> String {
 }
 
 fn reading(format: Format, bytes: Vec<u8>) -> Result<Reading, Error> {
-    read(format, &[Log::of("log".into(), bytes, Log::ROOM, 0)?], &Calendar::default())
+    read(format, &[Log::of("log".into(), bytes, Log::ROOM, MARCH_3)?], &Calendar::default())
 }
 
 /// Every value of every row, but for the gaps that name lines.
@@ -103,6 +106,8 @@ fn ways_to_save(format: Format, text: &str) -> Vec<(&'static str, Vec<u8>)> {
                 )
             }),
         ),
+        ("the journal", each(&|line| json!({"MESSAGE": line, "_PID": "81"}).to_string())),
+        ("zeros after a power cut", each(&|line| format!("\0\0\0{line}"))),
         ("kubectl", each(&|line| format!("[pod/a/b] {TIME} {line}"))),
     ];
     let objects =
@@ -122,6 +127,16 @@ fn ways_to_save(format: Format, text: &str) -> Vec<(&'static str, Vec<u8>)> {
             (
                 "pretty, among start-up text",
                 printed("\nlevel=info msg=\"loaded {2} policies\"\n", |it| format!("{it:#}")),
+            ),
+            (
+                "pretty, behind prefixes",
+                printed("\n", |it| {
+                    format!("\n{it:#}").replace('\n', "\nMar  2 10:15:00 box tool[81]: ")
+                }),
+            ),
+            (
+                "among messages in JSON",
+                printed("\n{\"level\":\"info\",\"msg\":\"up\"}\n", Value::to_string),
             ),
             ("an array", format!("{:#}", json!(objects)).into_bytes()),
             ("on one line", printed("", Value::to_string)),
@@ -159,14 +174,11 @@ fn ways_to_save(format: Format, text: &str) -> Vec<(&'static str, Vec<u8>)> {
 fn reads_the_same_every_way(format: Format, name: &str, text: &str) {
     let expected = rows(reading(format, text.into()).unwrap());
     for (way, bytes) in ways_to_save(format, text) {
-        // Syslog's prefix stands before the only date that these alerts have.
-        if name != "falco.txt" || way != "syslog" {
-            let found =
-                reading(format, bytes).unwrap_or_else(|error| panic!("{name}, {way}: {error}"));
-            let is_cut = found.skipped.last().is_some_and(|it| it.kind == "lost");
-            assert!(is_cut || way != "a cut last line", "{name}");
-            assert_eq!(rows(found), expected, "{name}, {way}");
-        }
+        let found = reading(format, bytes).unwrap_or_else(|error| panic!("{name}, {way}: {error}"));
+        let is_cut = found.skipped.last().is_some_and(|it| it.kind == "lost");
+        assert!(is_cut || way != "a cut last line", "{name}");
+        assert!(!is_cut || !way.contains("messages") || name.contains('/'), "{name}");
+        assert_eq!(rows(found), expected, "{name}, {way}");
     }
 }
 
@@ -202,6 +214,89 @@ fn a_gzip_that_breaks_off_gives_its_start_and_says_so() {
     let found = reading(Format::Auditd, packed[..packed.len() / 2].to_vec()).unwrap();
     assert!(found.skipped.last().unwrap().to_string().contains("its gzip stream breaks off"));
     assert!(rows(found).iter().any(|row| row.starts_with("execs")));
+}
+
+#[test]
+fn what_is_cut_or_ambiguous_is_never_stored_as_fact() {
+    let audit = |kind: &str, body: &str| format!("type={kind} msg=audit(1.000:1): {body}");
+    let first = audit("EXECVE", "argc=1 a0=\"id\"\n").replace(":1)", ":0)");
+    let alert = "10:15:00.1: Notice A | evt_type=execve";
+    let cases = [
+        (
+            Format::Auditd,
+            audit("EXECVE", "argc=2 a0=\"rm\" a1=2F746D"),
+            "breaks off in an exec's last argument",
+        ),
+        (
+            Format::Auditd,
+            audit("EXECVE", "argc=2 a0=\"rm\" a1=2F746D\0\0\n"),
+            "breaks off in an exec's last argument",
+        ),
+        (Format::Auditd, audit("CWD", "cwd=2F746D"), "it is cut short"),
+        (Format::Auditd, audit("SOCKADDR", "saddr=01002F7275"), "it is cut short"),
+        (Format::Auditd, audit("USER_CMD", "pid=1 msg='cwd=\"/\" cmd=6C"), "it is cut short"),
+        (
+            Format::Auditd,
+            format!("{{\"log\":\"{}", audit("EXECVE", "argc=1 a0=\\\"i")),
+            "its JSON is cut short",
+        ),
+        (
+            Format::Auditd,
+            "Mar  2 10:15:00 box audit[101]: SYSCALL arch=c000003e\n".into(),
+            "no whole stamp",
+        ),
+        (Format::Auditd, "audit: audit_lost=7 audit_rate_limit=0\n".into(), "it dropped records"),
+        (Format::Falco, format!("{alert} command=rm /tm"), "where a command ends"),
+        (Format::Falco, format!("{alert} command=sh -c a\nb terminal=0\n"), "where a command ends"),
+        (Format::Falco, format!("{alert} command=kill pid=1 terminal=0\n"), "where a command ends"),
+        (
+            Format::Falco,
+            format!("{{\n  \"output\": \"{alert} command=id terminal=0\",\n"),
+            "its JSON is broken",
+        ),
+    ];
+    for (format, last, words) in cases {
+        let first = if format == Format::Auditd {
+            first.clone()
+        } else {
+            format!("{alert} command=id terminal=0\n")
+        };
+        let found = reading(format, format!("{first}{last}").into_bytes()).unwrap();
+        let lost =
+            found.skipped.iter().filter(|it| it.kind == "lost").map(ToString::to_string).collect();
+        let said = [lost, rows(found)].concat().join("\n");
+        assert!(said.contains(words), "{last}\n{said}");
+    }
+}
+
+#[test]
+fn bytes_that_are_not_utf8_are_escaped() {
+    let cases: [(Format, &[u8]); 3] = [
+        (Format::Auditd, b"type=EXECVE msg=audit(04/13/17 10:00:00.5:7) : argc=2 a0=caf\xe9 a1=\\xe9 \n"),
+        (Format::Falco, b"10:15:00.1: Notice A | evt_type=execve command=caf\xe9 \\xe9 terminal=0\n"),
+        (Format::Tetragon, b"{\"process_exec\":{\"process\":{\"binary\":\"caf\xe9\",\"arguments\":\"\\\\xe9\"}},\"time\":\"2026-03-02T10:00:00Z\"}"),
+    ];
+    for (format, log) in cases {
+        let found = rows(reading(format, log.to_vec()).unwrap());
+        assert!(found[0].contains(r"|caf\xe9 \x5cxe9|"), "{found:?}");
+    }
+}
+
+#[test]
+fn a_time_of_day_gets_its_date_and_zone_from_what_stands_around_it() {
+    let cases = [
+        ("2026-03-02T12:15:01+02:00 box falco: 12:15:00.5", "2026-03-02T10:15:00.500"),
+        ("2026-03-02T10:15:01Z stdout F 15:45:00.5", "2026-03-02T10:15:00.500"),
+        ("2026-03-02T00:00:00.1Z stdout F 23:59:59.5", "2026-03-01T23:59:59.500"),
+        ("Dec 31 23:59:59 box falco: 23:59:59.5", "2025-12-31T23:59:59.500"),
+        ("Jan  1 00:00:00 box falco: 23:59:59.5", "2025-12-31T23:59:59.500"),
+        ("23:00:00.5: Notice A\n00:00:30.5", "2026-03-02T23:00:00.500"),
+    ];
+    for (start, time) in cases {
+        let found =
+            rows(reading(Format::Falco, format!("{start}: Notice A\n").into_bytes()).unwrap());
+        assert!(found[0].starts_with(&format!("logs {time}")), "{start}: {found:?}");
+    }
 }
 
 #[test]

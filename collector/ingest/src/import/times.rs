@@ -29,9 +29,9 @@ impl Calendar {
         zone.from_local_datetime(&time).earliest().or_else(later)?.timestamp_nanos_opt()
     }
 
-    pub(super) fn date_at(&self, ns: i64) -> NaiveDate {
+    pub(super) fn local(&self, ns: i64) -> NaiveDateTime {
         let time = DateTime::from_timestamp_nanos(ns);
-        self.zone.map_or(time.date_naive(), |zone| time.with_timezone(&zone).date_naive())
+        self.zone.map_or(time.naive_utc(), |zone| time.with_timezone(&zone).naive_local())
     }
 
     pub(super) fn zone_assumed(&self, file: &str) -> Option<String> {

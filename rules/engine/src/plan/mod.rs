@@ -3,6 +3,7 @@
 
 mod catalog;
 mod growth;
+mod memory;
 mod needles;
 mod patterns;
 mod query;
@@ -18,15 +19,10 @@ use datafusion::common::{Column, plan_err};
 use datafusion::error::Result;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::{Expr, LogicalPlan, Volatility};
-use datafusion::prelude::SQLOptions;
 use porthole_query::Families;
 
 pub use query::{Candidate, Query};
 pub use step::{ORIGIN, Step};
-
-/// Their arguments say how much memory they take, and no limit would see it in time.
-const UNBOUNDED: [&str; 7] =
-    ["repeat", "lpad", "rpad", "array_repeat", "array_resize", "range", "generate_series"];
 
 #[derive(Clone, Copy)]
 pub enum Mode {
@@ -70,15 +66,9 @@ impl Planner {
     }
 
     pub fn plan(&self, sql: &str, window: Option<Duration>) -> Result<Plan> {
-        let plan = futures::executor::block_on(self.state.create_logical_plan(sql))?;
-        let read_only = SQLOptions::new()
-            .with_allow_ddl(false)
-            .with_allow_dml(false)
-            .with_allow_statements(false);
-        if read_only.verify_plan(&plan).is_err() {
-            return plan_err!("a rule can only read the record");
-        }
+        let plan = futures::executor::block_on(porthole_query::plan_to_read(&self.state, sql))?;
         refuse_unfit_functions(&plan)?;
+        memory::check(&plan)?;
         let plan = query::with_known_columns(plan)?;
         let plan = plan.transform_up_with_subqueries(|plan| match plan {
             LogicalPlan::Filter(_) => plan.map_expressions(patterns::compile),
@@ -114,7 +104,11 @@ impl Planner {
                 "it reads no row of the record: it names no event table, or its condition is never true"
             );
         }
-        Ok(Plan { mode, steps, query: Query::new(rest.data, self.state.clone()) })
+        Ok(Plan {
+            mode,
+            steps,
+            query: Query::new(rest.data, self.state.clone(), matches!(mode, Mode::Filter)),
+        })
     }
 }
 
@@ -126,7 +120,7 @@ fn refuse_unfit_functions(plan: &LogicalPlan) -> Result<()> {
         {
             plan_err!("a rule cannot call {}(), as a back-test must find the same", call.name())
         }
-        Expr::ScalarFunction(call) if UNBOUNDED.contains(&call.name()) => {
+        Expr::ScalarFunction(call) if memory::UNBOUNDED.contains(&call.name()) => {
             plan_err!("a rule cannot call {}(), as it can take any amount of memory", call.name())
         }
         _ => Ok(TreeNodeRecursion::Continue),

@@ -8,7 +8,7 @@ use datafusion::arrow::array::{Array, AsArray, RecordBatch};
 use datafusion::arrow::datatypes::{DataType, Int64Type, SchemaRef};
 use datafusion::catalog::streaming::StreamingTable;
 use datafusion::common::tree_node::{Transformed, TreeNode};
-use datafusion::common::{exec_datafusion_err, exec_err, plan_err};
+use datafusion::common::{exec_datafusion_err, plan_err};
 use datafusion::datasource::provider_as_source;
 use datafusion::error::{DataFusionError, Result};
 use datafusion::execution::disk_manager::{DiskManagerBuilder, DiskManagerMode};
@@ -55,6 +55,8 @@ pub struct Candidate {
 pub struct Query {
     logical: LogicalPlan,
     state: Arc<SessionState>,
+    /// Whether a NULL key stands for no key. Otherwise it is one group, as in SQL.
+    is_per_row: bool,
     /// Most rules never have a hit.
     physical: OnceLock<Result<Arc<dyn ExecutionPlan>, Arc<DataFusionError>>>,
 }
@@ -62,14 +64,15 @@ pub struct Query {
 /// Narrows a rule's columns to `evidence`, and `key` and `summary` if it has them.
 pub fn with_known_columns(plan: LogicalPlan) -> Result<LogicalPlan> {
     let column = |name| {
-        let named = plan.schema().iter().filter(|(_, field)| field.name() == name);
+        let named =
+            plan.schema().iter().filter(|(_, field)| field.name().eq_ignore_ascii_case(name));
         named
             .last()
             .map(|(table, field)| (Expr::Column((table, field).into()), field.data_type().clone()))
     };
     let evidence = match (column("evidence"), column("seq")) {
         (Some((list, DataType::List(item))), _) if item.data_type().is_integer() => list,
-        (Some((one, kind)), _) | (None, Some((one, kind))) if kind.is_integer() => {
+        (Some((one, kind)), _) | (_, Some((one, kind))) if kind.is_integer() => {
             make_array(vec![one])
         }
         _ => {
@@ -116,8 +119,8 @@ impl PartitionStream for StepSource {
 }
 
 impl Query {
-    pub fn new(logical: LogicalPlan, state: Arc<SessionState>) -> Self {
-        Self { logical, state, physical: OnceLock::new() }
+    pub fn new(logical: LogicalPlan, state: Arc<SessionState>, is_per_row: bool) -> Self {
+        Self { logical, state, is_per_row, physical: OnceLock::new() }
     }
 
     fn physical(&self) -> Result<Arc<dyn ExecutionPlan>> {
@@ -161,12 +164,13 @@ impl Query {
                 let (keys, summaries, lists) =
                     (texts("key"), texts("summary"), batch["evidence"].as_list::<i32>());
                 for row in 0..batch.num_rows() {
-                    let key =
-                        keys.map(|keys| if keys.is_valid(row) { keys.value(row) } else { "" });
+                    let key = keys.filter(|keys| keys.is_valid(row) || !self.is_per_row);
+                    let key = key.map(|keys| if keys.is_valid(row) { keys.value(row) } else { "" });
                     if key.is_some_and(|key| !wanted(key)) {
                         continue;
                     }
-                    let evidence = evidence(&lists.value(row))?;
+                    // An aggregate gives a row even of nothing.
+                    let Some(evidence) = evidence(&lists.value(row)) else { continue };
                     let key = key.map_or_else(|| format!("{evidence:?}"), str::to_owned);
                     let summary = summaries
                         .filter(|it| it.is_valid(row))
@@ -193,12 +197,12 @@ impl Query {
     }
 }
 
-fn evidence(list: &dyn Array) -> Result<Vec<i64>> {
+fn evidence(list: &dyn Array) -> Option<Vec<i64>> {
     let mut seqs = Vec::from_iter(list.as_primitive::<Int64Type>().iter().flatten());
     seqs.sort_unstable();
     seqs.dedup();
     if seqs.len() > EVIDENCE_LIMIT {
         seqs.drain(EVIDENCE_LIMIT - 1..seqs.len() - 1);
     }
-    if seqs.is_empty() { exec_err!("it gave a finding with no evidence") } else { Ok(seqs) }
+    (!seqs.is_empty()).then_some(seqs)
 }

@@ -36,7 +36,15 @@ pub fn sql(rule: &CorrelationRule, library: &Library) -> Result<String, Refusal>
             &format!("concat({title}, ': {} events in order', {group})", steps.len()),
         );
     }
-    let (mut rows, mut threshold) = (format!("({})", steps.join(" union all ")), threshold(rule)?);
+    let mut rows = format!("({})", steps.join(" union all "));
+    let is_temporal = rule.correlation_type == CorrelationType::Temporal;
+    if steps.len() > 1 && !is_temporal {
+        // An event that two of its rules match is one event.
+        rows = format!(
+            "(select seq, key, value, min(step) as step from {rows} group by seq, key, value)"
+        );
+    }
+    let mut threshold = threshold(rule)?;
     if can_be_met_by_fewer(rule) {
         // A group is judged at its own events, and not when old ones leave the window.
         rows = format!(

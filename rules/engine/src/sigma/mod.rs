@@ -2,6 +2,7 @@
 
 mod correlation;
 mod detection;
+mod screening;
 mod sources;
 mod values;
 
@@ -91,18 +92,21 @@ macro_rules! rule_of {
 pub fn compile(files: &[(String, String)]) -> Vec<Result<Rule, Problem>> {
     let (mut results, mut library) = (Vec::new(), Library { files: Vec::new() });
     for (name, text) in files {
-        let documents = rsigma_parser::parse_sigma_yaml(text).unwrap_or_else(|error| {
+        let (fit, refused) = screening::screen(text);
+        let documents = rsigma_parser::parse_sigma_yaml(&fit).unwrap_or_else(|error| {
             SigmaCollection { errors: vec![error.to_string()], ..SigmaCollection::new() }
         });
         let file = File { name, text, documents };
-        // An empty document, as after a last `---`, is no mistake.
-        let errors = file
-            .documents
-            .errors
-            .iter()
-            .filter(|error| file.documents.is_empty() || !error.contains("not a YAML mapping"));
-        results
-            .extend(errors.map(|error| Err(Problem::at(name, file.line_of_error(error), error))));
+        // A text of comments alone is one empty document.
+        let errors = file.documents.errors.iter().filter(|_| !fit.is_empty() || refused.is_empty());
+        results.extend(
+            errors.map(|error| Err(Problem::at(name, file.line_of_error(error), in_brief(error)))),
+        );
+        for (rule, Refusal { why, near }) in refused {
+            let start = rule.as_ref().map_or(1, |id| file.line_of(id, 1));
+            let line = near.map_or(start, |near| file.line_of(&near, start));
+            results.push(Err(Problem { rule, ..Problem::at(name, line, why) }));
+        }
         library.files.push(file);
     }
     let mut correlated = Vec::new();
@@ -146,6 +150,14 @@ pub fn compile(files: &[(String, String)]) -> Vec<Result<Rule, Problem>> {
         }
     }
     results
+}
+
+/// The parser draws a wrong condition, whole, over several lines.
+fn in_brief(error: &str) -> String {
+    match error.rsplit_once("= expected") {
+        Some(_) => "its condition cannot be read".to_owned(),
+        None => porthole_schema::text::shorten(error, 300).into_owned(),
+    }
 }
 
 fn is_called(id: &Option<String>, name: &Option<String>, wanted: &str) -> bool {

@@ -13,6 +13,7 @@ static KEY: LazyLock<Regex> = LazyLock::new(|| {
 });
 
 const MISSING: &str = "the log lacks some of an exec's arguments";
+const OPEN: &str = "the log breaks off in an exec's last argument, or just after it";
 const AMBIGUOUS: &str = "`ausearch -i` wrote an exec's arguments so that they can be read two ways";
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -55,6 +56,9 @@ pub fn of(records: &[&Record]) -> (Vec<String>, Option<&'static str>) {
     let is_whole = |(n, bytes): (&usize, &Vec<u8>)| {
         lengths.get(n).is_none_or(|&length| [bytes.len(), 2 * bytes.len()].contains(&length))
     };
+    if records.iter().any(|record| record.is_open) {
+        doubt = Some(OPEN);
+    }
     if count != Some(arguments.len()) || !arguments.iter().all(is_whole) {
         doubt = Some(MISSING);
     }

@@ -5,7 +5,9 @@ mod calls;
 mod record;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
+
+use regex::Regex;
 
 use super::Found;
 use super::event::{Event, What};
@@ -16,6 +18,10 @@ use record::{Head, Record, Stamp};
 
 /// A larger step in serial numbers is a restart, or another run of records.
 const LONGEST_HOLE: u32 = 1 << 20;
+
+/// How the journal shows a record: with no stamp, so that its event cannot be put together.
+static JOURNAL: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new(r" audit(\[[0-9]+\])?: [A-Z_]{3,} ").expect("a valid pattern"));
 
 /// By machine, time and serial number.
 #[derive(Default)]
@@ -29,7 +35,7 @@ impl<'a> Records<'a> {
         tally: &mut Tally,
         found: &mut Found,
     ) {
-        let heads = || log.lines().map(|line| (line, Head::parse(line.text)));
+        let heads = || log.lines().map(|line| (line, Head::parse(line)));
         let dates = || {
             heads().filter_map(|(_, head)| {
                 if let Stamp::Local { date, .. } = head?.stamp { Some(date) } else { None }
@@ -56,7 +62,16 @@ impl<'a> Records<'a> {
             let Some(Head { node, stamp, serial, record }) = head else {
                 match line.text.trim() {
                     text if text == "----" || text.starts_with("time->") => {}
+                    text if text.contains("audit_lost=")
+                        || (text.contains("audit") && text.contains("callbacks suppressed")) =>
+                    {
+                        tally.lose(line, "the kernel says there that it dropped records");
+                    }
+                    text if text.starts_with('{') && text.contains("audit(") => {
+                        tally.lose(line, "its JSON is cut short, or no wrapper that is known");
+                    }
                     text if text.contains("audit(")
+                        || JOURNAL.is_match(text)
                         || text.starts_with("type=")
                         || text.starts_with("node=") =>
                     {

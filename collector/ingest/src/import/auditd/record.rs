@@ -2,7 +2,7 @@
 
 use porthole_schema::text;
 
-use crate::import::lines::syslog_host;
+use crate::import::lines::{Line, syslog_host};
 
 /// The kernel's own log gives types by number.
 const TYPES: [(&str, &str); 10] = [
@@ -43,14 +43,17 @@ pub struct Record<'a> {
     pub enrichment: &'a str,
     /// Whether `ausearch -i` has put its values in words, with no quotes.
     pub is_interpreted: bool,
+    /// Whether its last value may lack its end.
+    pub is_open: bool,
 }
 
 impl<'a> Head<'a> {
-    pub fn parse(line: &'a str) -> Option<Self> {
+    pub fn parse(Line { text: line, is_open, .. }: Line<'a>) -> Option<Self> {
         let (before, rest) = line.split_once("audit(")?;
         let (stamp, body) = rest.split_once(')')?;
         let (time, serial) = stamp.rsplit_once(':')?;
-        let (prefix, kind) = before.rsplit_once("type=")?;
+        // Within JSON that could not be unwrapped, its quotes are escaped.
+        let (prefix, kind) = before.rsplit_once("type=").filter(|it| !it.0.contains("\":"))?;
         let kind = kind.split(' ').next()?;
         let stamp = match time.rsplit_once(' ') {
             Some((date, time)) => Stamp::Local { date, time },
@@ -73,6 +76,7 @@ impl<'a> Head<'a> {
             body: body.strip_suffix(' ').unwrap_or(body),
             enrichment,
             is_interpreted,
+            is_open: is_open && split.is_none() && !body.ends_with(['"', ' ']),
         };
         let node = prefix.rsplit_once("node=").and_then(|(_, rest)| rest.split(' ').next());
         Some(Self {
@@ -98,23 +102,37 @@ pub fn word<'a>(fields: &'a str, key: &str) -> Option<&'a str> {
 impl<'a> Record<'a> {
     /// Only the shape of a record can show it, and a file's last line may lack anything.
     pub fn is_cut(&self, is_last: bool) -> bool {
+        let is_last = is_last || self.is_open;
         let has = |key| self.word(key).is_some();
         let in_last_value = self.body.rsplit(' ').next().and_then(|field| field.split_once("=\""));
         let open_quote = !self.is_interpreted
             && is_last
             && in_last_value.is_some_and(|(_, rest)| !rest.contains('"'));
+        let open_message = self.is_open
+            && self.body.contains(" msg='")
+            && self.body.matches('\'').count() % 2 == 1;
         open_quote
+            || open_message
             || match self.kind {
                 "SYSCALL" => !has("syscall") || !has("pid") || (is_last && !has("key")),
                 "PATH" => {
                     !has("name")
                         || (is_last && !["inode", "nametype", "objtype"].into_iter().any(has))
                 }
-                "CWD" => !has("cwd"),
-                "SOCKADDR" => !has("saddr"),
+                "CWD" => !has("cwd") || self.is_open,
+                "SOCKADDR" => !has("saddr") || (self.is_open && !self.is_whole_address()),
                 "EOE" => false,
                 _ => self.body.is_empty(),
             }
+    }
+
+    fn is_whole_address(&self) -> bool {
+        let hex = self.word("saddr").unwrap_or_default();
+        self.body.ends_with('}')
+            || matches!(
+                (hex.get(..4), hex.len()),
+                (Some("0200"), 32..) | (Some("0A00"), 56..) | (Some("0100"), 220..)
+            )
     }
 
     pub fn word(&self, key: &str) -> Option<&'a str> {
@@ -154,16 +172,13 @@ impl<'a> Record<'a> {
 
     pub fn decode(&self, value: &str) -> Vec<u8> {
         if self.is_interpreted {
-            return unescaped(value.as_bytes());
+            return unescaped(&text::to_bytes(value));
         }
         let hex = || {
             data_encoding::HEXUPPER_PERMISSIVE.decode(&value.as_bytes()[..value.len() & !1]).ok()
         };
         let quoted = value.strip_prefix('"').map(|rest| rest.strip_suffix('"').unwrap_or(rest));
-        quoted
-            .map(|text| text.as_bytes().to_vec())
-            .or_else(hex)
-            .unwrap_or_else(|| value.as_bytes().to_vec())
+        quoted.map(text::to_bytes).or_else(hex).unwrap_or_else(|| value.as_bytes().to_vec())
     }
 }
 

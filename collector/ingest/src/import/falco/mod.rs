@@ -1,48 +1,21 @@
 //! Falco's alerts, as JSON or as text. Each is a row of `logs`, and its event is a row too.
 
+mod day;
+mod words;
+
 use std::collections::HashMap;
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 
-use chrono::{NaiveDate, NaiveDateTime, NaiveTime};
-use regex::Regex;
-use serde_json::{Map, Value};
+use serde_json::Value;
 
-use super::event::{
+use crate::import::event::{
     Actor, Address, Connection, Event, Exec, File, What, access, connect_outcome, errno_named,
     joined, open_flags,
 };
-use super::json::{self, Entry, Outcome, number, text};
-use super::lines::{Line, Log, syslog_host};
-use super::skipped::Tally;
-use super::{Calendar, Found, times};
-
-static ALERT: LazyLock<Regex> = LazyLock::new(|| {
-    let time = r"([0-9]{4}-[0-9-]{5}T)?([0-9]{2}:[0-9]{2}:[0-9]{2}\.[0-9]+)([+-][0-9:]{4,5}|Z)?";
-    let priority = "Emergency|Alert|Critical|Error|Warning|Notice|Informational|Info|Debug";
-    Regex::new(&format!("{time}: (?:{priority}) ")).expect("a valid pattern")
-});
-static KEY: LazyLock<Regex> =
-    LazyLock::new(|| Regex::new(r"[ (]([a-z][a-z0-9_.]*)=").expect("a valid pattern"));
-
-/// What the stock rules call each field in their text.
-const LABELS: [(&str, &str); 14] = [
-    ("evt_type", "evt.type"),
-    ("user_uid", "user.uid"),
-    ("proc_exepath", "proc.exepath"),
-    ("command", "proc.cmdline"),
-    ("cmdline", "proc.cmdline"),
-    ("pcmdline", "proc.pcmdline"),
-    ("pid", "proc.pid"),
-    ("ppid", "proc.ppid"),
-    ("cwd", "proc.cwd"),
-    ("file", "fd.name"),
-    ("connection", "fd.name"),
-    ("fd_proto", "fd.l4proto"),
-    ("flags", "evt.arg.flags"),
-    ("res", "evt.res"),
-];
-/// A command can have `key=value` in it. Only these end one.
-const AFTER_COMMAND: &str = "terminal pid ppid exe_flags container_id container container_name image parent gparent pcmdline file connection evt_type cwd";
+use crate::import::json::{self, Entry, Outcome, number, text};
+use crate::import::lines::Log;
+use crate::import::skipped::Tally;
+use crate::import::{Calendar, Found, times};
 
 /// Several rules can alert on one event: where its row is, and how many fields it was made from.
 #[derive(Default)]
@@ -59,13 +32,6 @@ struct Alert {
     fields: Value,
 }
 
-/// The date, for alerts that give only the time of day.
-struct Day<'a> {
-    log: &'a Log,
-    calendar: &'a Calendar,
-    last: Option<NaiveDateTime>,
-}
-
 pub fn read(
     log: &Log,
     calendar: &Calendar,
@@ -73,15 +39,15 @@ pub fn read(
     tally: &mut Tally,
     found: &mut Found,
 ) {
-    let mut day = Day { log, calendar, last: None };
+    let mut day = day::Day::new(log, calendar);
     json::read(
         log,
         tally,
-        |before| ALERT.is_match(before),
+        |before| words::ALERT.is_match(before),
         |entry, _| -> Outcome {
             let alert = match entry {
                 Entry::Object(object) => of_json(object)?,
-                Entry::Text(line) => day.alert(line, found)?,
+                Entry::Text(line) => words::alert(log, line, &mut day, found)?,
             };
             Ok(alert.map(|alert| alerted.add(alert, &mut found.events)).is_some())
         },
@@ -95,7 +61,7 @@ fn of_json(mut object: Value) -> Result<Option<Alert>, &'static str> {
     let words = text(&object["output"]).or(text(&object["message"])).unwrap_or_default();
     let fields = Some(object["output_fields"].take())
         .filter(Value::is_object)
-        .unwrap_or_else(|| fields_of(&words));
+        .unwrap_or_else(|| words::fields(&words, false));
     let ts = object["time"].as_str().and_then(times::rfc3339).or(fields["evt.time"].as_i64());
     let (host, ts) =
         (object["hostname"].as_str().map(Into::into), ts.ok_or("it has no time that can be read")?);
@@ -106,76 +72,6 @@ fn of_json(mut object: Value) -> Result<Option<Alert>, &'static str> {
         words: if words.is_empty() { fields.to_string() } else { words },
         fields,
     }))
-}
-
-impl Day<'_> {
-    fn alert(&mut self, line: Line, found: &mut Found) -> Result<Option<Alert>, &'static str> {
-        let Some(parts) = ALERT.captures(line.text) else {
-            let started = NaiveDateTime::parse_and_remainder(line.text, "%a %b %e %T %Y");
-            self.last = started.ok().map(|(time, _)| time).or(self.last);
-            return Ok(None);
-        };
-        let (prefix, words) = line.text.split_at(parts.get_match().start());
-        let ts = match (parts.get(1), parts.get(3)) {
-            (Some(date), Some(zone)) => {
-                times::rfc3339(&[date.as_str(), &parts[2], zone.as_str()].concat())
-            }
-            _ => parts[2].parse().ok().and_then(|time| self.at(time, line, prefix, found)),
-        };
-        let message = &line.text[parts.get_match().end()..];
-        let rule =
-            message.split(" | ").next().and_then(|it| it.split(" (").next()).unwrap_or_default();
-        let (host, ts) =
-            (syslog_host(prefix).map(Into::into), ts.ok_or("its time cannot be read")?);
-        Ok(Some(Alert {
-            host,
-            ts,
-            rule: rule.to_owned(),
-            words: words.to_owned(),
-            fields: fields_of(message),
-        }))
-    }
-
-    fn at(&mut self, time: NaiveTime, line: Line, prefix: &str, found: &mut Found) -> Option<i64> {
-        let Self { log, calendar, last } = self;
-        found.assumptions.extend(calendar.zone_assumed(&log.name));
-        let prefixed = prefix.split(' ').take(2).find_map(times::rfc3339);
-        let given = line.wrapped_at.or(prefixed).map(|ns| calendar.date_at(ns));
-        let after_last = |last: NaiveDateTime| match (last.time() - time).num_hours() {
-            12.. => last.date().succ_opt(),
-            _ => Some(last.date()),
-        };
-        let date: NaiveDate = given.or_else(|| after_last((*last)?)).unwrap_or_else(|| {
-            let date = calendar.date_at(log.modified);
-            found.assumptions.insert(format!("{} has alerts with no date; {date}, when the file last changed, was assumed for the first", log.name));
-            date
-        });
-        calendar.instant(*last.insert(date.and_time(time)))
-    }
-}
-
-/// Values are not quoted, so each runs to the next key.
-fn fields_of(message: &str) -> Value {
-    let message = message.trim_end();
-    let message = message.strip_suffix(')').filter(|_| !message.contains(" | ")).unwrap_or(message);
-    let (mut fields, mut keys) = (Map::new(), KEY.captures_iter(message).peekable());
-    while let Some(key) = keys.next() {
-        let is_command = key[1].ends_with("cmdline") || &key[1] == "command";
-        while keys
-            .next_if(|next| is_command && !AFTER_COMMAND.split(' ').any(|it| it == &next[1]))
-            .is_some()
-        {}
-        let value = &message[key.get_match().end()
-            ..keys.peek().map_or(message.len(), |next| next.get_match().start())];
-        let name =
-            LABELS.iter().find(|(label, _)| *label == &key[1]).map_or(&key[1], |(_, name)| name);
-        if value != "<NA>" {
-            fields
-                .entry(name)
-                .or_insert(if name == "n_drops" { value.trim_matches('"') } else { value }.into());
-        }
-    }
-    fields.into()
 }
 
 impl Alerted {
@@ -237,6 +133,9 @@ fn what(fields: &Value) -> Option<What> {
                     .map(|cwd| joined(None, cwd)),
                 ids: [uid, uid, number(&fields["group.gid"]), None],
                 errno: errno.unwrap_or(0),
+                doubt: fields[words::DOUBT]
+                    .is_string()
+                    .then_some("Falco's text does not show for certain where a command ends"),
                 fileless: flags.contains("EXE_FROM_MEMFD"),
                 ..Exec::default()
             }))

@@ -1,0 +1,1 @@
+//! The network that a guest has, and what the host sees of it.
