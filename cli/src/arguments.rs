@@ -12,6 +12,7 @@ use porthole_schema::Severity;
 use crate::commands::export::ExportArguments;
 use crate::commands::import::ImportArguments;
 use crate::commands::lifetime::{EraseArguments, HoldCommand, RetentionArguments};
+use crate::commands::policy::{PolicyCommand, ResponseArguments};
 use crate::commands::rules::RulesCommand;
 use crate::commands::run::RunArguments;
 use crate::commands::triage::{ExceptionCommand, TriageArguments};
@@ -69,6 +70,15 @@ pub enum Command {
     /// List, check and test rules, or run them over stored sessions
     #[command(subcommand)]
     Rules(RulesCommand),
+    /// Stop a running session where it is
+    Freeze(ResponseArguments),
+    /// Let a frozen session go on
+    Thaw(ResponseArguments),
+    /// End a running session
+    Kill(ResponseArguments),
+    /// Suggest or check a policy
+    #[command(subcommand)]
+    Policy(PolicyCommand),
     /// Query the record; `describe` lists the tables
     Sql {
         /// Without one, queries are read from standard input, or from a shell on a terminal
@@ -108,6 +118,8 @@ pub enum Command {
     Kernel(KernelCommand),
     #[command(name = porthole_guest::file_server::SUBCOMMAND, hide = true)]
     FileServer { settings: String, source: OsString },
+    #[command(name = porthole_network::SUBCOMMAND, hide = true)]
+    NetworkJudge,
 }
 
 #[derive(Subcommand)]

@@ -8,6 +8,8 @@ use std::time::Duration;
 
 use chrono::{DateTime, NaiveDate, NaiveDateTime, NaiveTime, TimeDelta, Utc};
 use porthole_ledger::{Checkpoint, PublicKey};
+use porthole_policy::{Mistake, Policy, size};
+use porthole_schema::text;
 
 /// A mistake that shows only once the options are taken together.
 #[derive(Debug)]
@@ -131,13 +133,11 @@ pub fn duration(text: &str) -> Result<Duration, String> {
         .map_err(|_| "expected a length of time, such as 500ms or 2m".to_owned())
 }
 
-/// Bytes. As for QEMU and Docker, every unit is a power of 1,024.
-fn size(text: &str) -> Result<u64, String> {
-    let number = text.to_ascii_lowercase();
-    let number = number.trim_end_matches('b').trim_end_matches('i');
-    let unit = if number.ends_with(|last: char| last.is_ascii_digit()) { "" } else { "ib" };
-    let size = format!("{number}{unit}").parse::<bytesize::ByteSize>();
-    size.map(|size| size.as_u64()).map_err(|_| "expected a size, such as 512MiB or 4GiB".to_owned())
+pub fn policy(path: &str) -> Result<Box<Policy>, String> {
+    let text = text_file(path.as_ref()).map_err(|why| why.0)?;
+    let wrong =
+        |Mistake { line, why }| text::printable(&format!("{path}:{line}: {why}")).into_owned();
+    Policy::parse(&text).map(Box::new).map_err(wrong)
 }
 
 pub fn memory_mib(text: &str) -> Result<u64, String> {

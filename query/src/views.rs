@@ -29,13 +29,13 @@ const SUMMARIES: &[(&str, &str)] = &[
     ("files", "concat_ws(' ', op, access, path, '-> ' || new_path, 'errno ' || nullif(errno, 0))"),
     (
         "connections",
-        "concat_ws(' ', op, protocol, remote_ip, 'port ' || remote_port, socket_path, 'errno ' || nullif(errno, 0))",
+        "concat_ws(' ', nullif(verdict, 'allowed'), op, protocol, domain, remote_ip, 'port ' || remote_port, socket_path, 'errno ' || nullif(errno, 0))",
     ),
     (
         "traffic",
         "concat(bytes_out, ' bytes out, ', bytes_in, ' in', case when closed then ', closed' end)",
     ),
-    ("dns", "concat_ws(' ', type, name)"),
+    ("dns", "concat_ws(' ', type, name, outcome, array_to_string(answers, ' '))"),
     ("syscalls", "concat_ws(' ', name, detail, '= ' || ret)"),
     ("syscall_counts", "concat(name, ' x ', count)"),
     ("io", "concat_ws(' ', stream, direction, left(text, 200))"),

@@ -28,7 +28,7 @@ left join (
         array_agg(distinct witness order by witness) as witnesses,
         max(kernel) as kernel,
         max(runtime) as runtime,
-        max(reason) as probes
+        max(case when witness != 'host' then reason end) as probes
     from lifecycle
     where event = 'sensor_start'
     group by session_id

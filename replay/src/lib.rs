@@ -4,12 +4,14 @@ mod files;
 mod header;
 mod report;
 mod sections;
+mod suggestion;
 mod tree;
 
 use porthole_query::{Engine, Error};
 use porthole_schema::text;
 
 pub use report::Report;
+pub use suggestion::suggest_policy;
 
 /// Command lines and paths are shortened to this.
 const WIDTH: usize = 160;
@@ -36,8 +38,13 @@ pub fn story(engine: &Engine, session_id: &str) -> Result<String, Error> {
         section.heading =
             format!("{title}: {}expired", if section.lines.is_empty() { "" } else { "partly " });
     }
-    let custody = Some(sections::custody(engine, session_id)?).filter(|it| !it.lines.is_empty());
-    for Section { heading, lines } in sections.into_iter().map(|it| it.1).chain(custody) {
+    let rare = [
+        sections::lookups(&own)?,
+        sections::interventions(&own)?,
+        sections::custody(engine, session_id)?,
+    ];
+    let rare = rare.into_iter().filter(|it| !it.lines.is_empty());
+    for Section { heading, lines } in sections.into_iter().map(|it| it.1).chain(rare) {
         story += &format!("\n{heading}\n");
         for line in lines {
             story += &format!("  {}\n", text::printable(&line));

@@ -57,19 +57,34 @@ pub fn findings(engine: &Engine) -> Result<Section, Error> {
 pub fn peers(engine: &Engine) -> Result<Section, Error> {
     let sql = "
         select
-            concat_ws(' ', exe, case direction when 'out' then '->' else '<-' end, nullif(protocol, 'unknown'), peer, port)
-                || case when errno = 0 and not bool_or(is_uncounted) then concat(', ', sum(bytes_out), ' bytes out, ', sum(bytes_in), ' in') else '' end as text,
+            concat_ws(' ', coalesce(exe, '(no process reported)'), case direction when 'out' then '->' else '<-' end, nullif(protocol, 'unknown'), peer, port, 'DENIED (' || denial || ')')
+                || case when errno = 0 and denial is null and not bool_or(is_uncounted) then concat(', ', sum(bytes_out), ' bytes out, ', sum(bytes_in), ' in') else '' end as text,
             count(*) as times, errno, protocol = 'unix' as is_local, min(seq) as first
         from (
             select exe, direction, protocol, errno, bytes_out, bytes_in, seq,
-                witness = 'import' and bytes_out + bytes_in = 0 as is_uncounted, coalesce(remote_ip, socket_path) as peer,
+                witness = 'import' and bytes_out + bytes_in = 0 as is_uncounted, coalesce(domain || ' (' || remote_ip || ')', remote_ip, socket_path) as peer,
+                case verdict when 'denied' then reason end as denial,
                 case direction when 'out' then 'port ' || remote_port else 'on port ' || local_port end as port
             from flows
             -- The C library asks for this daemon at every lookup of a user or a host.
             where not (errno = 2 and coalesce(socket_path, '') = '/var/run/nscd/socket')
         )
-        group by exe, direction, protocol, peer, port, errno";
+        group by exe, direction, protocol, peer, port, errno, denial";
     section(engine, "Connections", "flows", sql, "is_local, first")
+}
+
+pub fn lookups(engine: &Engine) -> Result<Section, Error> {
+    let sql = "
+        select concat(name, ': ', coalesce(max(nullif(array_to_string(answers, ' '), '')), replace(min(outcome), '_', ' '))) as text, min(seq) as first
+        from dns group by name";
+    section(engine, "Names looked up", "dns", sql, "first")
+}
+
+pub fn interventions(engine: &Engine) -> Result<Section, Error> {
+    let sql = "
+        select concat(to_char(ts, '%T '), event, case when event != 'limit' then ' by ' || coalesce(owner, 'the policy') end, ': ' || reason) as text, seq
+        from lifecycle where event in ('limit', 'freeze', 'thaw', 'kill')";
+    section(engine, "Limits and responses", "lifecycle", sql, "seq")
 }
 
 pub fn unseen(engine: &Engine) -> Result<Section, Error> {

@@ -9,7 +9,7 @@
 -- Tested on examples alone: no test may dial a metadata address.
 select
     seq,
-    concat_ws(' ', exe, remote_ip) as key,
+    remote_ip as key,
     concat(coalesce(exe, 'A process'), case when errno = 0 then ' reached' else ' tried' end, ' the metadata service at ', remote_ip) as summary
 from connections
 where remote_ip in (

@@ -21,9 +21,9 @@ with reads as (
     group by kin
 ),
 dials as (
-    select process_id, parent_id, exe, flow_id, remote_ip, remote_port, seq
+    select process_id, parent_id, exe, flow_id, remote_ip, remote_port, seq, (protocol = 'udp' and op = 'connect') is true as is_silent
     from connections
-    where direction = 'out' and remote_ip is not null
+    where direction = 'out' and remote_ip is not null and witness != 'host'
 ),
 sends as (
     select process_id, flow_id, max(seq) as seq
@@ -33,7 +33,8 @@ sends as (
 ),
 -- A connection that was made before the read counts if bytes left on it afterwards.
 uses as (
-    select process_id, parent_id, exe, remote_ip, remote_port, seq as dialled, seq as used from dials
+    -- A resolver connects a UDP socket to each address that it sorts, and sends nothing.
+    select process_id, parent_id, exe, remote_ip, remote_port, seq as dialled, seq as used from dials where not is_silent
     union all
     select dials.process_id, parent_id, exe, remote_ip, remote_port, dials.seq as dialled, sends.seq as used
     from dials join sends on sends.process_id = dials.process_id and sends.flow_id = dials.flow_id

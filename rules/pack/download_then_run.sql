@@ -10,7 +10,7 @@
 with links as (
     select process_id, parent_id, exe, parent_exe, remote_ip, seq
     from connections
-    where direction = 'out' and coalesce(errno, 0) = 0
+    where direction = 'out' and coalesce(errno, 0) = 0 and witness != 'host'
         -- An audit log gives no protocol. Resolvers connect to ports 0 and 53.
         and (protocol = 'tcp' or (protocol = 'unknown' and remote_port not in (0, 53)))
 ),

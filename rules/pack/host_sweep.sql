@@ -15,7 +15,9 @@ select
     ) as summary,
     array_agg(seq order by seq) as evidence
 from connections
-where direction = 'out' and remote_ip != '127.0.0.1'
+where direction = 'out' and remote_ip != '127.0.0.1' and witness != 'host'
+    -- A resolver connects a UDP socket to each address that it sorts, and sends nothing.
+    and (protocol = 'udp' and op = 'connect') is not true
     and regexp_like(remote_ip, '^(10|127|192\.168|169\.254|172\.(1[6-9]|2[0-9]|3[01])|100\.(6[4-9]|[7-9][0-9]|1[01][0-9]|12[0-7]))\.|^(f[cd]..|fe80):')
 group by coalesce(parent_id, process_id)
 having count(distinct remote_ip) >= 50

@@ -11,6 +11,8 @@ with dials as (
     select process_id, exe, remote_ip, remote_port, seq
     from connections
     where direction = 'out' and remote_ip is not null
+        -- A resolver connects a UDP socket to each address that it sorts, and sends nothing.
+        and (protocol = 'udp' and op = 'connect' and remote_port != 53) is not true
         and not regexp_like(coalesce(exe, ''), '^/usr/.*/(git|git-remote-https?|ssh)$|/bin/(cargo|rustup|sccache|uv)$')
         and regexp_like(
             array_to_string(ancestor_cmdlines(process_id), chr(31)),

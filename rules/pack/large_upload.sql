@@ -14,14 +14,15 @@ with peers as (
     group by flow_id, remote_ip
 ),
 sends as (
-    select flow_id, exe, bytes_out, seq from traffic where bytes_out > 0
+    select flow_id, witness, exe, bytes_out, seq from traffic where bytes_out > 0
 )
 select
     remote_ip as key,
     concat(coalesce(first_value(exe order by bytes_out desc, sends.seq), 'A process'), ' sent ', sum(bytes_out) / 1000000, ' MB or more to ', remote_ip) as summary,
     [min(peers.seq), max(sends.seq)] as evidence
 from sends join peers on peers.flow_id = sends.flow_id
-group by remote_ip
+-- Each witness counts the same bytes.
+group by remote_ip, witness
 having sum(bytes_out) >= 100000000
 
 -- match: over several connections

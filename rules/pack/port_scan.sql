@@ -15,7 +15,7 @@ select
     ) as summary,
     array_agg(seq order by seq) as evidence
 from connections
-where direction = 'out' and remote_ip is not null
+where direction = 'out' and remote_ip is not null and witness != 'host'
     -- A log may lack the outcome. On loopback such rows are as likely to be tests that each have a server.
     and (errno != 0 or (errno is null and remote_ip not in ('127.0.0.1', '::1')))
 group by coalesce(parent_id, process_id), remote_ip

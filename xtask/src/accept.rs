@@ -7,8 +7,8 @@ use xshell::{Shell, cmd};
 
 use crate::{build, layers, probes, setup, stage, target_folder, test};
 
-pub const AREAS: [&str; 7] =
-    ["probes", "guest", "fidelity", "differential", "audit", "rules", "install"];
+pub const AREAS: [&str; 8] =
+    ["probes", "guest", "fidelity", "differential", "audit", "rules", "network", "install"];
 
 const FULL: &str = "PORTHOLE_TEST_FULL";
 
@@ -56,6 +56,12 @@ pub fn run(sh: &Shell, area: &str) -> Result<()> {
                 )
             })?;
             on_each_kernel(sh, &["auto"], &["rules::pack"])
+        }
+        "network" => {
+            stage("packets and the wire", || {
+                tests_with(sh, &[], &["no_mutation_of_a_packet", "random_"])
+            })?;
+            on_each_kernel(sh, &["auto"], &["network::"])
         }
         _ => bail!("there is no area `{area}`; there are {}", AREAS.join(", ")),
     }

@@ -19,6 +19,9 @@ pub struct Size {
     objects: u32,
     store_rounds: usize,
     rule_rounds: usize,
+    network_rounds: usize,
+    /// How much a guest moves each way.
+    megabytes: usize,
     /// How much of `/usr` the recording for the store looks at.
     paths: u32,
 }
@@ -30,6 +33,8 @@ pub const FULL: Size = Size {
     objects: 150,
     store_rounds: 3,
     rule_rounds: 7,
+    network_rounds: 3,
+    megabytes: 200,
     paths: 60_000,
 };
 /// Only shows that the benchmark runs. Its figures mean nothing.
@@ -40,6 +45,8 @@ pub const BRIEF: Size = Size {
     objects: 2,
     store_rounds: 1,
     rule_rounds: 1,
+    network_rounds: 1,
+    megabytes: 2,
     paths: 100,
 };
 
@@ -64,7 +71,8 @@ pub fn run(sh: &Shell, porthole: &Path, size: Size, sigma: Option<&Path>) -> Res
         .calls(size)
         .and_then(|()| bench.build(size))
         .and_then(|()| bench.store(size))
-        .and_then(|()| bench.rules(size, sigma));
+        .and_then(|()| bench.rules(size, sigma))
+        .and_then(|()| bench.network(size));
     // Root made some of what is in it.
     as_root(sh, "rm").arg("-rf").arg(folder.path()).quiet().run()?;
     measured
@@ -169,6 +177,22 @@ impl<'a> Bench<'a> {
         let command =
             command.args([size.rule_rounds.to_string(), format!("{} -B", self.make(size))]);
         Ok(command.args(sigma).quiet().run()?)
+    }
+
+    fn network(&self, size: Size) -> Result<()> {
+        // Root takes the caller's kernel, and fetches none of its own.
+        let (porthole, sizes) =
+            (self.porthole, [size.network_rounds, size.megabytes].map(|it| it.to_string()));
+        let cached = cmd!(self.sh, "{porthole} kernel list").read()?;
+        let kernel = cached.lines().last().map_or_else(
+            || cmd!(self.sh, "{porthole} kernel fetch").read(),
+            |it| Ok(it.to_owned()),
+        )?;
+        let command = self
+            .bare()
+            .arg(format!("PORTHOLE_KERNEL={kernel}"))
+            .arg(porthole.with_file_name("examples/network_bench"));
+        Ok(command.args([porthole, self.folder]).args(sizes).quiet().run()?)
     }
 
     fn build(&self, size: Size) -> Result<()> {

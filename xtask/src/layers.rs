@@ -4,7 +4,7 @@ use anyhow::{Context, Result, ensure};
 use xshell::Shell;
 
 /// A crate uses only those before it.
-pub const ORDER: [&str; 15] = [
+pub const ORDER: [&str; 17] = [
     "capng",
     "porthole-abi",
     "porthole-sensor",
@@ -12,6 +12,8 @@ pub const ORDER: [&str; 15] = [
     "porthole-ledger",
     "porthole-store",
     "porthole-ingest",
+    "porthole-confine",
+    "porthole-policy",
     "porthole-network",
     "porthole-guest",
     "porthole-query",

@@ -9,7 +9,8 @@ use xshell::{Cmd, Shell, cmd};
 
 use crate::{setup, target_folder};
 
-const OBJECT: &str = "probes/ebpf/probes.o";
+/// Each is `probes/ebpf/NAME.o`.
+const OBJECTS: [&str; 2] = ["probes", "tap"];
 const STAMP: &str = "probes/ebpf/probes.stamp";
 const SOURCES: [&str; 6] = [
     "probes/abi/src/kernel",
@@ -31,17 +32,21 @@ fn stamp(sh: &Shell) -> Result<String> {
             source.update(blake3::hash(&sh.read_binary_file(path)?).as_bytes());
         }
     }
-    Ok(format!(
-        "source {}\nobject {}\n",
-        source.finalize(),
-        blake3::hash(&sh.read_binary_file(OBJECT)?)
-    ))
+    let mut stamp = format!("source {}\n", source.finalize());
+    for name in OBJECTS {
+        stamp += &format!("{name} {}\n", blake3::hash(&sh.read_binary_file(committed(name))?));
+    }
+    Ok(stamp)
+}
+
+fn committed(name: &str) -> PathBuf {
+    format!("probes/ebpf/{name}.o").into()
 }
 
 pub fn check_fresh(sh: &Shell) -> Result<()> {
     ensure!(
         sh.read_file(STAMP)? == stamp(sh)?,
-        "{OBJECT} was built from other source; run `cargo xtask probes`"
+        "the objects in probes/ebpf were built from other source; run `cargo xtask probes`"
     );
     Ok(())
 }
@@ -54,15 +59,16 @@ pub fn lint(sh: &Shell) -> Result<()> {
 }
 
 pub fn rebuild(sh: &Shell) -> Result<()> {
-    sh.write_file(OBJECT, compile(sh)?)?;
+    let built = compile(sh)?;
+    for name in OBJECTS {
+        sh.write_file(committed(name), sh.read_binary_file(built.join(name))?)?;
+    }
     Ok(sh.write_file(STAMP, stamp(sh)?)?)
 }
 
 /// Names and debug data depend on the checkout's path, so this compares the size of the code.
 pub fn check_reproduces(sh: &Shell) -> Result<()> {
-    let folder = tempfile::tempdir()?;
-    let built = folder.path().join("probes.o");
-    sh.write_file(&built, compile(sh)?)?;
+    let built = compile(sh)?;
     let code = |object: &Path| -> Result<Vec<String>> {
         let headers = cmd!(sh, "readelf --section-headers --wide {object}").read()?;
         let executable = headers.lines().filter(|line| line.contains(" AX "));
@@ -70,11 +76,13 @@ pub fn check_reproduces(sh: &Shell) -> Result<()> {
             .filter_map(|line| line.split_whitespace().rev().nth(5).map(str::to_owned))
             .collect())
     };
-    let committed = code(OBJECT.as_ref())?;
-    ensure!(
-        !committed.is_empty() && committed == code(&built)?,
-        "the source does not compile to {OBJECT}"
-    );
+    for name in OBJECTS {
+        let sizes = code(&committed(name))?;
+        ensure!(
+            !sizes.is_empty() && sizes == code(&built.join(name))?,
+            "the source does not compile to {name}.o"
+        );
+    }
     Ok(())
 }
 
@@ -88,7 +96,8 @@ fn cargo<'a>(sh: &'a Shell, verb: &str, flags: &[String]) -> Result<Cmd<'a>> {
     Ok(command.env("RUSTC_BOOTSTRAP", "1").env("CARGO_ENCODED_RUSTFLAGS", flags))
 }
 
-fn compile(sh: &Shell) -> Result<Vec<u8>> {
+/// Gives the folder of the objects.
+fn compile(sh: &Shell) -> Result<PathBuf> {
     let sysroot = PathBuf::from(cmd!(sh, "rustc --print sysroot").read()?);
     let (library, linker) = (library_source(sh, &sysroot)?, linker(sh, &sysroot)?);
     let home = std::env::home_dir().context("HOME is not set")?;
@@ -116,7 +125,7 @@ fn compile(sh: &Shell) -> Result<Vec<u8>> {
     let build =
         cargo(sh, "build", &flags)?.args(["--target", "bpfel-unknown-none", "-Zbuild-std=core"]);
     build.env("PATH", path).env("__CARGO_TESTS_ONLY_SRC_ROOT", library).run()?;
-    Ok(sh.read_binary_file(target_folder(sh)?.join("ebpf/bpfel-unknown-none/debug/probes"))?)
+    Ok(target_folder(sh)?.join("ebpf/bpfel-unknown-none/debug"))
 }
 
 /// The source of `core`, which has no build for eBPF.

@@ -18,6 +18,7 @@ pub const TO_TEST: &[Packages] = &[
         ("e2fsprogs", ""),
         ("gcc-multilib", ""),
         ("git", "git"),
+        ("iproute2", "ip"),
         ("libperl-critic-perl", "perlcritic"),
         ("make", "make"),
         ("npm", "npm"),

@@ -6,6 +6,7 @@ pub mod export;
 pub mod import;
 mod judging;
 pub mod lifetime;
+pub mod policy;
 mod read;
 pub mod rules;
 pub mod run;
@@ -17,6 +18,7 @@ use std::io::{Write, stdout};
 
 use anyhow::{Context, Result};
 use porthole_guest::{Kernel, Progress};
+use porthole_runtime::Response;
 
 use crate::arguments::{Arguments, Command, KernelCommand, KeyCommand};
 use crate::places::Places;
@@ -30,6 +32,9 @@ pub fn dispatch(arguments: Arguments) -> Result<u8> {
             .context("a file server failed")
             .map(|()| 0);
     }
+    if let Command::NetworkJudge = arguments.command {
+        return porthole_network::serve().context("the network's judge failed").map(|()| 0);
+    }
     let places = Places::new(arguments.store)?;
     let reads_only = matches!(
         arguments.command,
@@ -38,6 +43,7 @@ pub fn dispatch(arguments: Arguments) -> Result<u8> {
             | Command::Findings { .. }
             | Command::Incidents { .. }
             | Command::Rules(_)
+            | Command::Policy(_)
             | Command::Exception(triage::ExceptionCommand::List { .. })
             | Command::Show { .. }
             | Command::Verify(_)
@@ -64,6 +70,10 @@ pub fn dispatch(arguments: Arguments) -> Result<u8> {
         }
         Command::Import(arguments) => return import::import(*arguments, places),
         Command::Rules(command) => return rules::rules(&places, command),
+        Command::Freeze(arguments) => policy::respond(&places, Response::Freeze, &arguments)?,
+        Command::Thaw(arguments) => policy::respond(&places, Response::Thaw, &arguments)?,
+        Command::Kill(arguments) => policy::respond(&places, Response::Kill, &arguments)?,
+        Command::Policy(command) => policy::policy(&places, command)?,
         Command::Triage(arguments) => triage::triage(&places, &arguments)?,
         Command::Exception(command) => triage::exception(&places, command)?,
         Command::Show { session } => read::show(&places, &session)?,
@@ -90,7 +100,7 @@ pub fn dispatch(arguments: Arguments) -> Result<u8> {
                 .iter()
                 .try_for_each(|kernel| writeln!(stdout(), "{}", kernel.image.display()))?;
         }
-        Command::FileServer { .. } => unreachable!("handled above"),
+        Command::FileServer { .. } | Command::NetworkJudge => unreachable!("handled above"),
     }
     Ok(0)
 }

@@ -8,6 +8,8 @@ use anyhow::Result;
 use clap::{Args, ValueEnum};
 use porthole_abi::wire::{Overflow, Recording};
 use porthole_guest::Accel;
+use porthole_network::Net;
+use porthole_policy::{Entry, Policy};
 use porthole_rules::Sources;
 use porthole_runtime::{GuestOptions, Outcome, Run};
 
@@ -67,13 +69,29 @@ pub struct RunArguments {
     /// How long the guest may take to boot
     #[arg(long, value_name = "TIME", default_value = "60s", value_parser = values::duration, help_heading = "The guest")]
     boot_timeout: Duration,
-    /// The guest's network; with `none` it has only its own loopback
-    #[arg(long, value_parser = ["none"], default_value = "none", help_heading = "The guest")]
-    net: String,
+
     /// No guest: record the command and its descendants on this kernel, which takes root
-    #[arg(long, conflicts_with_all = ["mounts", "image", "memory", "cpus", "net"], help_heading = "The guest")]
+    #[arg(long, conflicts_with_all = ["mounts", "image", "memory", "cpus", "net", "allow", "probes"], help_heading = "The guest")]
     local: bool,
 
+    /// `none`, `nat`, or `tap:NAME,ip=CIDR,gw=IP[,dns=IP]` [default: none, or nat once anything is allowed]
+    #[arg(long, value_name = "NET", help_heading = "Network and policy")]
+    net: Option<Net>,
+    /// Let the guest reach a name, an address or a network; '*' is any public address. All else is denied
+    #[arg(
+        long,
+        value_name = "HOST:PORT",
+        value_delimiter = ',',
+        help_heading = "Network and policy"
+    )]
+    allow: Vec<Entry>,
+    /// A TOML file of egress, limits, denials and responses
+    #[arg(long, value_name = "FILE", value_parser = values::policy, help_heading = "Network and policy")]
+    policy: Option<Box<Policy>>,
+
+    /// With `off`, nothing is loaded into the guest's kernel, and only the host watches
+    #[arg(long, value_parser = ["auto", "off"], default_value = "auto", help_heading = "Recording")]
+    probes: String,
     /// Which system calls are rows; all are counted either way
     #[arg(long, value_parser = ["notable", "all"], default_value = "notable", help_heading = "Recording")]
     syscalls: String,
@@ -114,7 +132,25 @@ pub fn run(arguments: RunArguments, places: Places) -> Result<u8> {
             limit_ms: limit.map(|limit| limit.as_millis().try_into().unwrap_or(u64::MAX)),
         },
     };
+    let has_policy = arguments.policy.is_some() || !arguments.allow.is_empty();
+    let mut policy = *arguments.policy.unwrap_or_default();
+    policy.egress.allow.extend(arguments.allow);
+    if arguments.local && policy.needs_guest() {
+        return Err(Usage(
+            "--local isolates nothing, so its policy can have only [response] and a time limit"
+                .into(),
+        )
+        .into());
+    }
+    let net =
+        arguments.net.unwrap_or(if policy.egress.needs_network() { Net::Nat } else { Net::None });
+    if net == Net::None && policy.egress.needs_network() {
+        say("with --net none, the guest cannot reach what is allowed");
+    }
+    let policy = (has_policy || net != Net::None).then_some(policy);
     let guest = GuestOptions {
+        net,
+        loads_probes: arguments.probes == "auto",
         mounts: arguments.mounts,
         image: arguments.image,
         kernel: arguments.kernel,
@@ -131,6 +167,7 @@ pub fn run(arguments: RunArguments, places: Places) -> Result<u8> {
     };
     let run = Run {
         store: places.store,
+        policy,
         argv: arguments.argv,
         workspace: arguments.workspace,
         variables: arguments.variables,

@@ -10,7 +10,7 @@ use nix::unistd::Pid;
 use crate::lab::{self, Lab, fail, succeed};
 use crate::streams::GUEST_AND_LOCAL;
 
-fn descendants(pid: u32) -> Vec<u32> {
+pub fn descendants(pid: u32) -> Vec<u32> {
     let threads = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
     let listed: String = threads
         .filter_map(|thread| fs::read_to_string(thread.path().join("children")).ok())
@@ -20,7 +20,7 @@ fn descendants(pid: u32) -> Vec<u32> {
 }
 
 /// Empty once the process has ended.
-fn command_line(pid: u32) -> String {
+pub fn command_line(pid: u32) -> String {
     fs::read_to_string(format!("/proc/{pid}/cmdline")).unwrap_or_default()
 }
 
@@ -82,7 +82,7 @@ fn nothing_outlives_a_killed_porthole() {
         assert!(started.len() >= 3, "{started:?}");
         let cgroups = started.iter().map(|&pid| lab::cgroup_of(pid));
         let made = Vec::from_iter(cgroups.filter(|it| *it != lab::cgroup_of(child.id())));
-        assert_eq!(made.iter().any(|it| it.exists()), options.contains(&"--local"));
+        assert!(made.iter().any(|it| it.exists()));
 
         child.kill().unwrap();
         child.wait().unwrap();

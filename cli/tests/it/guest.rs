@@ -16,6 +16,10 @@ const ORDINARY: (u32, u32) = (41_234, 41_235);
 
 #[test]
 fn an_ordinary_user_runs_shows_and_queries() {
+    crate::network::world::within(|_| as_an_ordinary_user());
+}
+
+fn as_an_ordinary_user() {
     let lab = Lab::new();
     let (home, kernel) = (lab.path("home"), lab::kernel_folder());
     let kernels = home.join(".cache/porthole/kernels");
@@ -32,10 +36,11 @@ fn an_ordinary_user_runs_shows_and_queries() {
         succeed(command.current_dir(lab.workspace()).uid(ORDINARY.0).gid(ORDINARY.1))
     };
 
-    let script =
-        "git status && python3 -m venv /tmp/v && echo $(id -u):$(id -g) > ~/ids && cp ~/ids .";
+    let script = "git status && python3 -m venv /tmp/v && echo $(id -u):$(id -g) > ~/ids && cp ~/ids . \
+        && bash -c 'echo hello > /dev/tcp/192.0.2.10/80'";
     assert!(
-        porthole(&["run", "--workspace", ".", "--", "sh", "-c", script]).contains("No commits yet")
+        porthole(&["run", "--workspace", ".", "--allow", "*", "--", "sh", "-c", script])
+            .contains("No commits yet")
     );
     let ids = lab.workspace().join("ids");
     assert_eq!(fs::read_to_string(&ids).unwrap().trim(), owner);
@@ -48,6 +53,8 @@ fn an_ordinary_user_runs_shows_and_queries() {
         "the record is complete",
         "(tcg)",
         "Findings: none",
+        "192.0.2.10 port 80, 6 bytes out",
+        "what the VMM does is not watched",
     ] {
         assert!(story.contains(expected), "no {expected:?} in {story}");
     }

@@ -8,6 +8,7 @@ mod guest;
 mod images;
 mod imports;
 mod lab;
+mod network;
 mod rules;
 mod sql;
 mod strace;

@@ -2,16 +2,23 @@
 
 mod clock;
 pub mod import;
+mod outside;
+mod pairing;
 mod processes;
 mod rows;
 #[cfg(test)]
 mod tests;
+mod vmm;
 
-use porthole_abi::wire::{self, ClockPair};
+use std::sync::{Arc, Mutex, MutexGuard};
+
+use porthole_abi::wire::{self, Bounds, ClockPair};
 use porthole_schema::SessionId;
 
 use clock::Clock;
+pub use pairing::Pairing;
 use processes::Processes;
+pub use vmm::{Part, VmmWatch};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -31,6 +38,10 @@ pub struct Ingest {
     clock: Clock,
     processes: Processes,
     next_batch: u64,
+    /// Where the host watches the guest's network too.
+    pub pairing: Option<Arc<Mutex<Pairing>>>,
+    /// What the sensor was told to deny.
+    pub bounds: Bounds,
 }
 
 impl Ingest {
@@ -40,6 +51,8 @@ impl Ingest {
             processes: Processes::new(session.clone()),
             session,
             next_batch: 0,
+            pairing: None,
+            bounds: Bounds::default(),
         }
     }
 
@@ -57,5 +70,20 @@ impl Ingest {
         self.next_batch += 1;
         self.clock.observe(pair, sent_at, received_at);
         Ok(())
+    }
+
+    /// Comes after them, with the time of the oldest, or else the batch's own.
+    pub fn end_batch(&self, oldest: u64) {
+        if let Some(mut pairing) = self.pairing() {
+            pairing.reported_until = Some(self.clock.on_host(oldest));
+        }
+    }
+
+    pub fn pairing(&self) -> Option<MutexGuard<'_, Pairing>> {
+        Some(self.pairing.as_ref()?.lock().expect("no holder panics"))
+    }
+
+    fn flow_id(&self, flow: u64) -> String {
+        self.session.flow(self.pairing().map_or(flow, |mut pairing| pairing.key_of_guests(flow)))
     }
 }

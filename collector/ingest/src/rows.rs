@@ -19,9 +19,11 @@ use crate::{Error, Ingest};
 /// Above the longest path that a probe can give: a walked folder, a name, and links followed.
 const TEXT_LIMIT: usize = 256 << 10;
 /// What a row takes besides its texts.
-const ROW_BYTES: usize = 256;
+pub const ROW_BYTES: usize = 256;
 const EPERM: u32 = 1;
 const EACCES: u32 = 13;
+const EBUSY: u32 = 16;
+const EROFS: u32 = 30;
 
 /// Makes an event's bytes into text, and adds up how much that is.
 #[derive(Default)]
@@ -114,7 +116,9 @@ impl Ingest {
             What::Exec(ref exec) => {
                 self.exec(event.process, exec, origin, &process, &mut texts, rows)?
             }
-            What::File(ref file) => file_operation(file, origin, &process, &mut texts, rows)?,
+            What::File(ref file) => {
+                file_operation(file, &self.bounds, origin, &process, &mut texts, rows)?
+            }
             What::Connection(ref connection) => {
                 self.connection(connection, origin, &process, &mut texts, rows)?
             }
@@ -122,12 +126,17 @@ impl Ingest {
                 let (bytes_out, bytes_in) = (count(bytes_out)?, count(bytes_in)?);
                 rows.push(
                     origin,
-                    Traffic { flow_id: &self.session.flow(flow), bytes_out, bytes_in, closed },
+                    Traffic { flow_id: &self.flow_id(flow), bytes_out, bytes_in, closed },
                 );
             }
             What::Syscall { slot, ref args, result, compat, detail } => {
                 let errno = result.filter(|result| (-4095..0).contains(result)).map_or(0, i64::abs);
-                let detail = texts.of(detail)?;
+                let is_denied = errno == i64::from(EPERM) && self.bounds.syscalls.contains(&slot);
+                let detail = if is_denied {
+                    Some("denied by seccomp, as the policy says".into())
+                } else {
+                    texts.of(detail)?
+                };
                 rows.push(
                     origin,
                     Syscall {
@@ -153,7 +162,7 @@ impl Ingest {
                 let (lost, until) =
                     (lost.map(count).transpose()?, until.map(|until| self.clock.on_host(until)));
                 texts.bytes += source.len() + reason.len();
-                rows.push(origin, Gap { kind, reason, source, lost, until });
+                rows.push(origin, Gap { kind, reason, source, lost, until, flow_id: None });
             }
         }
         let names = [process.exe(), process.parent_exe()].map(|exe| exe.map_or(0, str::len));
@@ -231,16 +240,14 @@ impl Ingest {
         rows: &mut Rows,
     ) -> Result<(), Error> {
         let wire::Connection { local, remote, errno, .. } = *connection;
+        let of_host = self.pairing().and_then(|mut pairing| pairing.guest_reports(connection));
+        let is_denied = matches!(errno, EPERM | EACCES)
+            || of_host.as_ref().is_some_and(|it| it.ruling.is_denied);
         rows.push(
             origin,
             Connection {
-                flow_id: &self.session.flow(connection.flow),
-                op: match connection.op {
-                    SocketOp::Connect => "connect",
-                    SocketOp::Accept => "accept",
-                    SocketOp::Send => "send",
-                    SocketOp::Receive => "receive",
-                },
+                flow_id: &self.flow_id(connection.flow),
+                op: socket_op(connection.op),
                 direction: if connection.outgoing { "out" } else { "in" },
                 protocol: protocol(connection.protocol),
                 local_ip: local.ip.map(|ip| ip.to_string()).as_deref(),
@@ -248,9 +255,10 @@ impl Ingest {
                 remote_ip: remote.ip.map(|ip| ip.to_string()).as_deref(),
                 remote_port: remote.port.map(i64::from),
                 socket_path: texts.of(connection.socket_path)?.as_deref(),
-                domain: None,
+                domain: of_host.as_ref().and_then(|it| it.domain.as_deref()),
+                reason: None,
                 errno: Some(errno.into()),
-                verdict: if matches!(errno, EPERM | EACCES) { "denied" } else { "allowed" },
+                verdict: if is_denied { "denied" } else { "allowed" },
                 parent_id: process.parent_id.as_deref(),
                 parent_exe: process.parent_exe(),
             },
@@ -261,6 +269,7 @@ impl Ingest {
 
 fn file_operation(
     file: &wire::File,
+    bounds: &wire::Bounds,
     origin: Origin,
     process: &Process,
     texts: &mut Texts,
@@ -285,7 +294,10 @@ fn file_operation(
             created: file.created,
             flags: file.flags.map(i64::from),
             mode: file.mode.map(i64::from),
-            detail: texts.of(file.detail)?.as_deref(),
+            detail: texts
+                .of(file.detail)?
+                .as_deref()
+                .or(is_denied(file, bounds).then_some("denied by the policy")),
             syscall: file.slot.map_or("io_uring", slot::name),
             truncated: file.cut,
             parent_id: process.parent_id.as_deref(),
@@ -298,10 +310,26 @@ fn file_operation(
     Ok(())
 }
 
+fn is_denied(file: &wire::File, bounds: &wire::Bounds) -> bool {
+    let is_under = |denied: &String| {
+        let rests = [file.path, file.new_path]
+            .into_iter()
+            .flatten()
+            .filter_map(|it| it.0.strip_prefix(denied.as_bytes()));
+        rests.into_iter().any(|rest| matches!(rest, [] | [b'/', ..]))
+    };
+    match file.errno {
+        Some(EACCES) => bounds.hidden.iter().any(is_under),
+        Some(EROFS) => bounds.read_only.iter().any(is_under),
+        Some(EBUSY) => bounds.hidden.iter().chain(&bounds.read_only).any(is_under),
+        _ => false,
+    }
+}
+
 const PATH_CUT: &str = "a path is too long to keep whole";
 
 fn cut(source: &'static str, reason: &'static str) -> Gap<'static> {
-    Gap { kind: "cut", reason, source, lost: None, until: None }
+    Gap { kind: "cut", reason, source, ..Gap::default() }
 }
 
 fn count(number: u64) -> Result<i64, Error> {
@@ -330,7 +358,16 @@ fn stdin_kind(kind: StdinKind) -> &'static str {
     }
 }
 
-fn protocol(protocol: Protocol) -> &'static str {
+pub fn socket_op(op: SocketOp) -> &'static str {
+    match op {
+        SocketOp::Connect => "connect",
+        SocketOp::Accept => "accept",
+        SocketOp::Send => "send",
+        SocketOp::Receive => "receive",
+    }
+}
+
+pub fn protocol(protocol: Protocol) -> &'static str {
     match protocol {
         Protocol::Tcp => "tcp",
         Protocol::Udp => "udp",

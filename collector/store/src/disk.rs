@@ -30,7 +30,7 @@ pub fn make_folders(folder: &Path, builder: &mut DirBuilder) -> io::Result<()> {
     folder.ancestors().skip(1).take(missing).try_for_each(|changed| File::open(changed)?.sync_all())
 }
 
-fn make_parent(path: &Path) -> io::Result<()> {
+pub fn make_parent(path: &Path) -> io::Result<()> {
     let folder = path.parent().expect("a file in the store has a folder");
     let missing = Vec::from_iter(folder.ancestors().take_while(|folder| !folder.exists()));
     make_folders(folder, &mut DirBuilder::new())?;

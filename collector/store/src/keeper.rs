@@ -207,7 +207,7 @@ impl Keeper<'_> {
         reason: &str,
     ) -> Result<i64> {
         self.store.create_and_say()?;
-        self.note(reason, || Deed {
+        self.note(Some(reason), || Deed {
             target: Some(rule.to_owned()),
             scope: scope.to_vec(),
             until: Some(until),
@@ -221,14 +221,26 @@ impl Keeper<'_> {
             detail: Some(id.to_string()),
             ..Deed::new(Kind::Note, "exception_revoke", None)
         };
+        self.note(Some(reason), deed).map(drop)
+    }
+
+    /// Notes that a running session was frozen, thawed or killed.
+    pub fn responded(
+        &self,
+        action: &'static str,
+        session: &SessionId,
+        reason: Option<&str>,
+    ) -> Result<()> {
+        let deed =
+            || Deed { target: Some(session.to_string()), ..Deed::new(Kind::Note, action, None) };
         self.note(reason, deed).map(drop)
     }
 
     /// Records a deed that has no effect but its row, and gives that row's `seq`.
-    fn note(&self, reason: &str, deed: impl Fn() -> Deed) -> Result<i64> {
+    fn note(&self, reason: Option<&str>, deed: impl Fn() -> Deed) -> Result<i64> {
         self.store.even_if_full(|lease, catalogue| {
             let mut transaction = Transaction::begin(self.store, catalogue)?;
-            self.record(lease, &mut transaction, Some(reason), vec![deed()])?;
+            self.record(lease, &mut transaction, reason, vec![deed()])?;
             let seq = transaction.state().last_action;
             transaction.commit().map(|()| seq)
         })

@@ -39,12 +39,14 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 pub use bundle::{Bundle, Sample, Selection};
+pub use disk::make_parent;
 use disk::{Disk, RealDisk};
 use error::At;
 pub use error::{Error, Result};
 pub use file::{Contents, DataFile, Stored};
 pub use keeper::Keeper;
 pub use lifetime::{Compaction, Erasure, Expiry, Retention};
+use porthole_schema::SessionId;
 pub use snapshot::Snapshot;
 pub use state::{Milestone, Session};
 pub use verify::{Roster, Trusted, Verdict};
@@ -55,7 +57,7 @@ const FORMAT_NAME: &str = "porthole-store";
 /// What a store may hold while it is being made.
 const EARLY_ENTRIES: [&str; 6] =
     ["lock", "format", "staging", "catalogue", "catalogue.copy", "lost+found"];
-const LATER_ENTRIES: [&str; 5] = ["ledger", "reserve", "retired", "tables", "wal"];
+const LATER_ENTRIES: [&str; 6] = ["control", "ledger", "reserve", "retired", "tables", "wal"];
 
 #[derive(Clone)]
 pub struct Store {
@@ -129,6 +131,11 @@ impl Store {
     pub fn take_turn(&self) -> Result<File> {
         self.create()?;
         take_lock(&self.root.join("format"), File::lock)
+    }
+
+    /// Where a running session takes orders.
+    pub fn control_socket(&self, session: &SessionId) -> PathBuf {
+        self.root.join("control").join(session.as_str())
     }
 
     /// The rows are all readable without it.

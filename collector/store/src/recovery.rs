@@ -94,6 +94,7 @@ fn salvage(
             source: "recorder",
             lost: Some(last_seq - first_seq + 1),
             until: None,
+            flow_id: None,
         };
         let mut rows = Rows::default();
         let origin = Origin::at(commit.recorded_at, Witness::Host);

@@ -24,10 +24,14 @@ impl<K: Hash + Eq, V> Recent<K, V> {
     }
 
     pub fn get(&mut self, key: &K) -> Option<&V> {
+        self.get_mut(key).map(|value| &*value)
+    }
+
+    pub fn get_mut(&mut self, key: &K) -> Option<&mut V> {
         if let Some((key, value)) = self.older.remove_entry(key) {
             self.insert(key, value);
         }
-        self.newer.get(key)
+        self.newer.get_mut(key)
     }
 
     pub fn remove(&mut self, key: &K) -> Option<V> {

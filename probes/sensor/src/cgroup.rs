@@ -2,12 +2,37 @@
 
 use std::fs::{self, File};
 use std::io;
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
+use std::sync::Mutex;
 use std::time::Duration;
 
 #[derive(Clone)]
 pub struct Cgroup(PathBuf);
+
+/// Who wants the workload frozen. It runs only while neither does.
+#[derive(Clone, Copy)]
+pub enum Holder {
+    Governor,
+    Host,
+}
+
+pub struct Freezer {
+    control: File,
+    held: Mutex<[bool; 2]>,
+}
+
+impl Freezer {
+    pub fn of(cgroup: &Cgroup) -> io::Result<Self> {
+        Ok(Self { control: cgroup.control("cgroup.freeze")?, held: Mutex::default() })
+    }
+
+    pub fn hold(&self, holder: Holder, holds: bool) -> io::Result<()> {
+        let mut held = self.held.lock().expect("no holder panics");
+        held[holder as usize] = holds;
+        self.control.write_at(if held.contains(&true) { b"1" } else { b"0" }, 0).map(drop)
+    }
+}
 
 impl Cgroup {
     pub fn at(path: PathBuf) -> Self {

@@ -9,6 +9,7 @@ use nix::sys::signal::{Signal, kill, killpg};
 use nix::unistd::Pid;
 use porthole_abi::wire::{ClockPair, FrameReader, ToSensor};
 
+use crate::cgroup::{Freezer, Holder};
 use crate::streams::Window;
 use crate::{monotonic_ns, workload};
 
@@ -22,6 +23,7 @@ pub struct Controls {
     /// While the command runs.
     pub command: Mutex<Option<Pid>>,
     pub disk_full: AtomicBool,
+    pub freezer: OnceLock<Freezer>,
 }
 
 impl Controls {
@@ -30,11 +32,15 @@ impl Controls {
     }
 
     /// Returns when the host has gone.
-    pub fn obey(&self, mut host: FrameReader<File>, input: Sender<Vec<u8>>) {
+    pub fn obey(&self, mut host: FrameReader<File>, input: Sender<Vec<u8>>, kill: impl Fn()) {
         let mut input = Some(input);
         while let Ok(message) = host.receive() {
             match message {
-                ToSensor::Launch(_) => {}
+                ToSensor::Launch(_) | ToSensor::Watch(_) => {}
+                ToSensor::Freeze(holds) => {
+                    drop(self.freezer.get().map(|it| it.hold(Holder::Host, holds)))
+                }
+                ToSensor::Kill => kill(),
                 ToSensor::Clock(now) => self.set_clock(now),
                 ToSensor::Input(bytes) => {
                     drop(input.as_ref().map(|input| input.send(bytes.0.to_vec())))

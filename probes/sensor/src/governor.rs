@@ -3,16 +3,15 @@
 //!
 //! This thread runs ahead of everything else, and never touches the wire.
 
-use std::fs::File;
 use std::io;
 use std::os::fd::AsFd;
-use std::os::unix::fs::FileExt;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::Sender;
 use std::time::Duration;
 
 use nix::poll::{PollFd, PollFlags, poll};
 
+use crate::cgroup::{Freezer, Holder};
 use crate::load::Probes;
 use crate::monotonic_ns;
 
@@ -27,7 +26,7 @@ pub struct Pause {
 
 pub fn govern(
     probes: &Probes,
-    freeze: &File,
+    freezer: &Freezer,
     limit_ms: Option<u64>,
     disk_full: &AtomicBool,
     pauses: &Sender<Pause>,
@@ -50,7 +49,7 @@ pub fn govern(
         }
         if is_stalled() {
             let (start, disk_full) = (monotonic_ns(), disk_full());
-            freeze.write_at(b"1", 0)?;
+            freezer.hold(Holder::Governor, true)?;
             let within_limit =
                 || limit_ms.is_none_or(|limit| (monotonic_ns() - start) / 1_000_000 < limit);
             while is_stalled() && within_limit() {
@@ -58,7 +57,7 @@ pub fn govern(
             }
             // First, so that the pause is reported even if the workload ends at once.
             let _ = pauses.send(Pause { start, until: monotonic_ns(), disk_full });
-            freeze.write_at(b"0", 0)?;
+            freezer.hold(Holder::Governor, false)?;
         }
         // After a pause that reached its limit, the same stall must not start another.
         while is_stalled() {

@@ -3,6 +3,7 @@
 //! As process 1 it is a guest's init. Otherwise it records one cgroup on the kernel that it runs on,
 //! with the wire as its standard input.
 
+mod bounds;
 mod cgroup;
 mod control;
 mod decode;

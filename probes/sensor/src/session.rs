@@ -2,20 +2,26 @@
 
 use std::fs::File;
 use std::io::Write;
-use std::path::PathBuf;
+use std::os::fd::AsFd;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{OnceLock, mpsc};
 use std::thread;
 
 use anyhow::{Context, Result, ensure};
+use nix::poll::{PollFd, PollFlags, poll};
 use nix::sys::eventfd::{EfdFlags, EventFd};
-use porthole_abi::wire::{FrameReader, FrameWriter, Launch, Overflow, PREAMBLE, ToHost, ToSensor};
+use porthole_abi::wire::{
+    FrameReader, FrameWriter, Launch, Machine, Overflow, PREAMBLE, Recording, ToHost, ToSensor,
+};
 
-use crate::cgroup::Cgroup;
+use crate::cgroup::{Cgroup, Freezer};
 use crate::control::Controls;
-use crate::load::Probes;
+use crate::load::{BTF_PATH, Probes};
 use crate::pump::Pump;
-use crate::{governor, init, streams, workload};
+use crate::{bounds, governor, init, streams, workload};
+
+const BEAT_MS: u16 = 1000;
 
 /// What every thread shares, for as long as the sensor lives.
 struct Session {
@@ -24,6 +30,13 @@ struct Session {
     controls: Controls,
     probes: OnceLock<Probes>,
     workload_gone: AtomicBool,
+    /// Signalled once nothing more can happen.
+    finished: EventFd,
+}
+
+enum Job {
+    Run(Box<Launch>),
+    Watch(Recording),
 }
 
 pub fn serve(mut wire: File, cgroup: PathBuf) -> Result<()> {
@@ -35,23 +48,32 @@ pub fn serve(mut wire: File, cgroup: PathBuf) -> Result<()> {
         controls: Controls::default(),
         probes: OnceLock::new(),
         workload_gone: AtomicBool::new(false),
+        finished: EventFd::from_flags(EfdFlags::EFD_CLOEXEC)?,
     }));
     log::set_logger(session).ok().context("a logger is already set")?;
     log::set_max_level(log::LevelFilter::Warn);
 
-    let launch = loop {
+    let job = loop {
         match from_host.receive()? {
             ToSensor::Clock(now) => session.controls.set_clock(now),
-            ToSensor::Launch(launch) => break launch,
+            ToSensor::Launch(launch) => break Job::Run(launch),
+            ToSensor::Watch(recording) => break Job::Watch(recording),
             _ => {}
         }
     };
-    let (input, pieces) = mpsc::channel();
+    let ((input, pieces), only_watches) = (mpsc::channel(), matches!(job, Job::Watch(_)));
     let listener = thread::spawn(move || {
-        session.controls.obey(from_host, input);
+        session.controls.obey(from_host, input, || match only_watches {
+            true => drop(session.finished.write(1)),
+            false => workload::kill_all(&session.cgroup, session.probes.get()),
+        });
         session.exit();
     });
-    match session.record(&launch, pieces) {
+    let done = match job {
+        Job::Run(launch) => session.record(&launch, pieces),
+        Job::Watch(recording) => session.watch(&recording),
+    };
+    match done {
         Ok(last_word) => session.host.send(&last_word).unwrap_or_else(|_| session.exit()),
         Err(error) => session.fail(&error),
     }
@@ -61,56 +83,48 @@ pub fn serve(mut wire: File, cgroup: PathBuf) -> Result<()> {
 }
 
 impl Session {
+    fn watch(&'static self, recording: &Recording) -> Result<ToHost<'static>> {
+        let pump = self.load(recording, self.make_cgroup()?, false)?;
+        self.announce(Ok(&pump.probes.description))?;
+        pump.run(&self.finished)?;
+        Ok(ToHost::Finished { status: 0 })
+    }
+
     fn record(
         &'static self,
         launch: &Launch,
         input: mpsc::Receiver<Vec<u8>>,
     ) -> Result<ToHost<'static>> {
-        let whole_machine = launch.machine.is_some();
-        if let Some(machine) = &launch.machine {
+        let machine = launch.machine.as_ref();
+        if let Some(machine) = machine {
             let clock = *self.controls.clock.lock().expect("no holder panics");
             init::furnish(machine, launch.command.ids, clock)?;
         }
         nix::sys::prctl::set_child_subreaper(true)?;
-        let path = self.cgroup.path().display();
-        let cgroup_id =
-            self.cgroup.create().with_context(|| format!("cannot make the cgroup {path}"))?;
-        let (probes, logger) = Probes::attach(&launch.recording, cgroup_id, whole_machine)?;
-        let probes = self.probes.get_or_init(|| probes);
-        // SAFETY: it only gives back free pages, here the many that the kernel's BTF took.
-        unsafe { libc::malloc_trim(0) };
-
-        let (paused, pauses) = mpsc::channel();
-        if let Overflow::Pause { limit_ms } = launch.recording.overflow {
-            let freeze = self.cgroup.control("cgroup.freeze")?;
-            self.spawn(move || {
-                governor::govern(probes, &freeze, limit_ms, &self.controls.disk_full, &paused)
-                    .context("cannot pause the workload")
-            });
-        }
+        let cgroup_id = self.make_cgroup()?;
+        let shackles = machine.map(|it| bounds::set(&it.bounds, &self.cgroup)).transpose()?;
+        let pump = match machine {
+            Some(Machine { loads_probes: false, .. }) => Err("its probes are switched off"),
+            Some(_) if !Path::new(BTF_PATH).exists() => Err("its kernel has no BTF"),
+            _ => Ok(self.load(&launch.recording, cgroup_id, machine.is_some())?),
+        };
 
         let (ours, theirs) =
             workload::open_streams(&launch.command).context("cannot open the standard streams")?;
         if let Some(terminal) = ours.terminal {
             self.controls.terminal.get_or_init(|| terminal);
         }
+        let members = self.cgroup.control("cgroup.procs")?;
         let started =
-            workload::start(&launch.command, theirs, self.cgroup.control("cgroup.procs")?);
+            workload::start(&launch.command, theirs, members, shackles.unwrap_or_default());
         self.set_command(started.as_ref().ok().copied());
-        let kernel = nix::sys::utsname::uname()?;
-        let kernel = &kernel.release().to_string_lossy();
-        self.host.send(&ToHost::Ready { kernel, probes: &probes.description })?;
+        self.announce(
+            pump.as_ref().map(|pump| pump.probes.description.as_str()).map_err(|why| *why),
+        )?;
 
-        let finished: &EventFd = Box::leak(Box::new(EventFd::from_flags(EfdFlags::EFD_CLOEXEC)?));
-        let pump = Pump {
-            probes,
-            logger,
-            pauses,
-            host: &self.host,
-            clock: &self.controls.clock,
-            whole_machine,
-        };
-        let mut senders = vec![self.spawn(move || pump.run(finished))];
+        let mut senders =
+            Vec::from_iter(pump.map(|pump| self.spawn(move || pump.run(&self.finished))));
+        senders.extend(machine.map(|_| self.spawn(|| self.beat())));
         for (stream, source) in ours.outputs {
             let window = &self.controls.windows[stream as usize];
             senders.push(self.spawn(move || {
@@ -126,15 +140,79 @@ impl Session {
             }
         };
         self.set_command(None);
-        let all_ended = workload::end_the_rest(&self.cgroup, probes);
+        let all_ended = workload::end_the_rest(&self.cgroup, self.probes.get());
+        if machine.is_some_and(|it| it.interface.is_some()) {
+            init::network::await_delivery();
+        }
         self.workload_gone.store(true, Ordering::Release);
-        finished.write(1)?;
+        self.finished.write(1)?;
         senders.into_iter().for_each(|sender| drop(sender.join()));
         ensure!(all_ended, "a process that the command left behind would not end");
-        if whole_machine {
+        if machine.is_some() {
             nix::unistd::sync();
         }
         Ok(last_word)
+    }
+
+    fn make_cgroup(&self) -> Result<u64> {
+        let path = self.cgroup.path().display();
+        let id = self.cgroup.create().with_context(|| format!("cannot make the cgroup {path}"))?;
+        let freezer = Freezer::of(&self.cgroup)?;
+        self.controls.freezer.get_or_init(|| freezer);
+        Ok(id)
+    }
+
+    fn load(
+        &'static self,
+        recording: &Recording,
+        cgroup_id: u64,
+        whole_machine: bool,
+    ) -> Result<Pump<'static>> {
+        let (probes, logger) = Probes::attach(recording, cgroup_id, whole_machine)?;
+        let probes = self.probes.get_or_init(|| probes);
+        // SAFETY: it only gives back free pages, here the many that the kernel's BTF took.
+        unsafe { libc::malloc_trim(0) };
+
+        let (paused, pauses) = mpsc::channel();
+        if let Overflow::Pause { limit_ms } = recording.overflow {
+            let Controls { freezer, disk_full, .. } = &self.controls;
+            self.spawn(move || {
+                governor::govern(probes, freezer.wait(), limit_ms, disk_full, &paused)
+                    .context("cannot pause the workload")
+            });
+        }
+        Ok(Pump {
+            probes,
+            logger,
+            pauses,
+            host: &self.host,
+            clock: &self.controls.clock,
+            whole_machine,
+        })
+    }
+
+    fn announce(&self, probes: Result<&str, &str>) -> Result<()> {
+        let kernel = nix::sys::utsname::uname()?;
+        Ok(self
+            .host
+            .send(&ToHost::Ready { kernel: &kernel.release().to_string_lossy(), probes })?)
+    }
+
+    /// Apart from the pump, which can be busy for long with one large program.
+    fn beat(&self) -> Result<()> {
+        let mut tally = bounds::Tally::default();
+        loop {
+            let has_finished =
+                poll(&mut [PollFd::new(self.finished.as_fd(), PollFlags::POLLIN)], BEAT_MS)
+                    == Ok(1);
+            for (limit, times) in tally.news(&self.cgroup) {
+                self.host.send(&ToHost::Limited { limit, times })?;
+            }
+            if has_finished {
+                return Ok(());
+            }
+            self.host.send(&ToHost::Alive)?;
+        }
     }
 
     fn set_command(&self, command: Option<nix::unistd::Pid>) {
@@ -165,9 +243,7 @@ impl Session {
     }
 
     fn exit(&self) -> ! {
-        if let Some(probes) = self.probes.get() {
-            workload::kill_all(&self.cgroup, probes);
-        }
+        workload::kill_all(&self.cgroup, self.probes.get());
         std::process::exit(self.cgroup.destroy().is_err().into())
     }
 }

@@ -17,6 +17,7 @@ use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
 use nix::unistd::Pid;
 use porthole_abi::wire::{Command, Stream, Terminal, WindowSize};
 
+use crate::bounds::Shackles;
 use crate::cgroup::Cgroup;
 use crate::load::Probes;
 
@@ -89,7 +90,12 @@ pub fn resize(terminal: impl AsFd, size: WindowSize) -> io::Result<()> {
 }
 
 /// Starts the command in a session of its own. `members` is its cgroup's `cgroup.procs`.
-pub fn start(command: &Command, ends: Ends, mut members: File) -> io::Result<Pid> {
+pub fn start(
+    command: &Command,
+    ends: Ends,
+    mut members: File,
+    shackles: Shackles,
+) -> io::Result<Pid> {
     let text = OsStr::from_bytes;
     let (name, args) = command.argv.split_first().ok_or(nix::Error::ENOENT)?;
     // Searched here, so that the record has the one exec and not a failed one for each folder.
@@ -122,6 +128,7 @@ pub fn start(command: &Command, ends: Ends, mut members: File) -> io::Result<Pid
         if let Some(terminal) = &terminal {
             rustix::process::ioctl_tiocsctty(terminal)?;
         }
+        shackles.put_on()?;
         // Last, since watching starts here.
         members.write_all(b"0")
     };
@@ -144,8 +151,9 @@ pub fn wait_for(command: Pid) -> io::Result<i32> {
 }
 
 /// Kills every descendant, also those that left the cgroup.
-pub fn kill_all(cgroup: &Cgroup, probes: &Probes) {
+pub fn kill_all(cgroup: &Cgroup, probes: Option<&Probes>) {
     let _ = cgroup.kill();
+    let Some(probes) = probes else { return };
     for process in probes.processes.keys().flatten().filter_map(|tgid| probes.process(tgid)) {
         if let Ok(pid @ 2..) = i32::try_from(process.pid) {
             let _ = kill(Pid::from_raw(pid), Signal::SIGKILL);
@@ -154,7 +162,7 @@ pub fn kill_all(cgroup: &Cgroup, probes: &Probes) {
 }
 
 /// Kills and reaps what the command left, and says whether all of it has gone.
-pub fn end_the_rest(cgroup: &Cgroup, probes: &Probes) -> bool {
+pub fn end_the_rest(cgroup: &Cgroup, probes: Option<&Probes>) -> bool {
     let deadline = Instant::now() + KILL_PATIENCE;
     while Instant::now() < deadline {
         match waitpid(None, Some(WaitPidFlag::WNOHANG | WaitPidFlag::__WALL)) {

@@ -1,5 +1,6 @@
 //! Boots a guest, under KVM if that works.
 
+use std::os::fd::OwnedFd;
 use std::path::Path;
 use std::time::Duration;
 
@@ -21,6 +22,20 @@ pub struct Guest<'a> {
     pub accel: Accel,
     pub boot_timeout: Duration,
     pub cache: &'a Path,
+    pub card: Option<Card<'a>>,
+    /// The most bytes that can be written to each share.
+    pub disk: Option<u64>,
+}
+
+/// A guest's network card.
+pub struct Card<'a> {
+    /// A tap, or else a stream socket.
+    pub link: &'a OwnedFd,
+    pub is_tap: bool,
+    pub mac: [u8; 6],
+    pub mtu: Option<usize>,
+    /// QEMU only keeps these open.
+    pub keepsakes: &'a [OwnedFd],
 }
 
 impl Guest<'_> {
@@ -55,13 +70,13 @@ impl Guest<'_> {
         let (mut sandbox, wire, console) = Sandbox::new(runtime)?;
         let mut shares = Vec::new();
         for share in &self.plan.shares {
-            let (mut server, socket) =
-                file_server::command(share, self.plan).doing("make a file server's socket")?;
+            let (mut server, socket) = file_server::command(share, self.plan, self.disk)
+                .doing("make a file server's socket")?;
             server.stderr(console.try_clone().doing("copy a socket")?);
             sandbox.spawn_bound("a file server", server)?;
             shares.push(socket);
         }
-        let initramfs = initramfs::build(&self.kernel, self.plan)?.into();
+        let initramfs = initramfs::build(&self.kernel, self.plan, self.card.is_some())?.into();
         sandbox.spawn_bound(
             "QEMU",
             self.qemu.command(self, kvm, Ends { wire, console, initramfs, shares })?,

@@ -10,11 +10,12 @@ use crate::image::Image;
 use crate::sandbox::memory_file;
 use crate::{Kernel, Plan, Result, SENSOR, skeleton};
 
-pub fn build(kernel: &Kernel, plan: &Plan) -> Result<File> {
+pub fn build(kernel: &Kernel, plan: &Plan, has_network: bool) -> Result<File> {
     let mut wanted = vec!["virtio_pci", "virtio_console", "virtiofs", "overlay"];
     if matches!(plan.image, Some(Image::Disk(_))) {
         wanted.extend(["virtio_blk", "crc32c_generic", "ext4"]);
     }
+    wanted.extend(has_network.then_some("virtio_net"));
     let modules = kernel.modules(&wanted)?;
     let pack = || {
         let mut archive = Archive::default();

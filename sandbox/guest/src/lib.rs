@@ -16,7 +16,7 @@ mod share;
 mod skeleton;
 
 pub use accel::{Accel, kvm_verdict};
-pub use boot::Guest;
+pub use boot::{Card, Guest};
 pub use error::{Error, Result};
 pub use kernel::Kernel;
 pub use local::{local_obstacle, start_local};

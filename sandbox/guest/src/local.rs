@@ -1,4 +1,4 @@
-//! A sensor on this kernel, for `--local`.
+//! A sensor on this kernel: for `--local`, or to watch a VMM.
 
 use std::fs::File;
 use std::os::fd::AsRawFd;
@@ -34,7 +34,8 @@ pub fn local_obstacle() -> Option<Error> {
     own_cgroup().err()
 }
 
-pub fn start_local(progress: &dyn Progress) -> Result<Sandbox> {
+/// Also gives the cgroup that it will make and watch.
+pub fn start_local(progress: &dyn Progress) -> Result<(Sandbox, PathBuf)> {
     if let Some(obstacle) = local_obstacle() {
         return Err(obstacle);
     }
@@ -51,6 +52,7 @@ pub fn start_local(progress: &dyn Progress) -> Result<Sandbox> {
     unsafe { command.pre_exec(|| Ok(nix::unistd::setsid().map(drop)?)) };
     sandbox.processes.push(("the sensor", command.spawn().doing("start the sensor")?));
     drop(command);
+    let watched = cgroup.clone();
     sandbox.wind_down = Some(Box::new(move |child: &mut Child| {
         let deadline = Instant::now() + Duration::from_secs(10);
         while matches!(child.try_wait(), Ok(None)) && Instant::now() < deadline {
@@ -60,7 +62,7 @@ pub fn start_local(progress: &dyn Progress) -> Result<Sandbox> {
             let _ = sensor(&program, "clean", &cgroup).status();
         }
     }));
-    sandbox.await_sensor(PATIENCE, progress)
+    Ok((sandbox.await_sensor(PATIENCE, progress)?, watched))
 }
 
 fn sensor(program: &File, verb: &str, cgroup: &Path) -> Command {

@@ -4,7 +4,7 @@ use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use porthole_abi::wire::{Machine, Mount, MountMode, Root};
+use porthole_abi::wire::{Bounds, Machine, Mount, MountMode, Root};
 
 use crate::image::Image;
 use crate::{Error, Progress, Result, Share, WORKSPACE, skeleton};
@@ -105,7 +105,15 @@ impl Plan {
                 .collect(),
             home: bytes(self.user.home.as_os_str()),
             hostname: HOSTNAME.to_owned(),
+            interface: None,
+            bounds: Bounds::default(),
+            loads_probes: true,
         }
+    }
+
+    /// Where each share is on the host.
+    pub fn sources(&self) -> impl Iterator<Item = &Path> {
+        self.shares.iter().map(|share| share.source.as_path())
     }
 
     /// The workload's variables, before `--env`. A later one replaces an earlier one.

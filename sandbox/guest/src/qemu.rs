@@ -113,6 +113,16 @@ impl Qemu {
                 &format!("vhost-user-fs-pci,chardev={tag},tag={tag},queue-size=1024"),
             ]);
         }
+        if let Some(card) = &guest.card {
+            let mut lend = |fd: &OwnedFd| fd.try_clone().map(&mut pass).doing("copy a descriptor");
+            let (kind, link) = (if card.is_tap { "tap" } else { "socket" }, lend(card.link)?);
+            card.keepsakes.iter().try_for_each(|fd| lend(fd).map(drop))?;
+            let mac = card.mac.map(|byte| format!("{byte:02x}")).join(":");
+            let mtu = card.mtu.map(|mtu| format!(",host_mtu={mtu}")).unwrap_or_default();
+            command.args(["-netdev", &format!("{kind},id=net,fd={link}")]);
+            command
+                .args(["-device", &format!("virtio-net-pci,netdev=net,romfile=,mac={mac}{mtu}")]);
+        }
         if let Some(Image::Disk(path)) = &guest.plan.image {
             command.arg("-drive").arg(option("if=virtio,format=raw,readonly=on,file=", path));
         }

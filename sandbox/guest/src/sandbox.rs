@@ -5,7 +5,7 @@ use std::fs::File;
 use std::io::{self, Read, Write};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
-use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::os::unix::process::ExitStatusExt;
 use std::process::{Child, Command, ExitStatus};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
@@ -45,18 +45,16 @@ impl Sandbox {
         ))
     }
 
-    /// Starts a process that the kernel kills when the calling thread ends, and that the
-    /// terminal's signals do not reach.
-    pub(crate) fn spawn_bound(&mut self, name: &'static str, mut command: Command) -> Result<()> {
-        let parent = nix::unistd::getpid();
-        let bind = move || {
-            nix::sys::prctl::set_pdeathsig(Signal::SIGKILL)?;
-            if nix::unistd::getppid() == parent { Ok(()) } else { Err(nix::Error::ESRCH.into()) }
-        };
-        // SAFETY: `bind` makes only system calls.
-        let child = unsafe { command.process_group(0).pre_exec(bind) }.spawn();
-        self.processes.push((name, child.doing(format!("start {name}"))?));
+    /// The kernel kills it when the calling thread ends.
+    pub(crate) fn spawn_bound(&mut self, name: &'static str, command: Command) -> Result<()> {
+        let child = porthole_confine::spawn_bound(command).doing(format!("start {name}"))?;
+        self.processes.push((name, child));
         Ok(())
+    }
+
+    /// Each one's name and `pid`. For a guest: a file server for each share of its plan, and then QEMU.
+    pub fn processes(&self) -> Vec<(&'static str, u32)> {
+        self.processes.iter().map(|(name, child)| (*name, child.id())).collect()
     }
 
     /// Waits for the sensor's first byte, and leaves it unread.

@@ -3,12 +3,15 @@
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 
-use porthole_abi::wire::{self, Events, FrameReader, GapKind, Stream, ToHost, ToSensor, What};
+use porthole_abi::wire::{
+    self, Events, FrameReader, GapKind, Limit, Stream, ToHost, ToSensor, What,
+};
 use porthole_guest::Sandbox;
 use porthole_ingest::Ingest;
-use porthole_schema::tables::Lifecycle;
-use porthole_schema::{Origin, Witness, now_ns, text};
+use porthole_schema::tables::{Gap, Lifecycle};
+use porthole_schema::{Origin, Row, Rows, Witness, now_ns, text};
 
+use crate::helm::Standing;
 use crate::input::Input;
 use crate::journal::Journal;
 use crate::outbox::Outbox;
@@ -51,6 +54,8 @@ pub struct Conversation<'a> {
     pub interrupts: &'a Interrupts,
     /// Whether the workload's standard input is its terminal.
     pub interactive: bool,
+    pub is_guest: bool,
+    pub standing: &'a Standing,
     pub heard: &'a mut Heard,
 }
 
@@ -62,11 +67,19 @@ pub struct Heard {
     pub raw_mode: Option<RawMode>,
     pub messages: Vec<String>,
     pub lost_rows: bool,
+    /// Whether the wire carried something that no sensor sends.
+    pub is_forged: bool,
 }
 
 impl Conversation<'_> {
     pub fn hold(mut self, sandbox: &mut Sandbox) -> Ending {
         self.listen(sandbox).unwrap_or_else(|fault| {
+            self.heard.is_forged = matches!(
+                fault,
+                Fault::Events(_)
+                    | Fault::Protocol(_)
+                    | Fault::Wire(wire::Error::TooLarge(_) | wire::Error::Malformed(_))
+            );
             Ending::Broken(match fault {
                 Fault::Wire(wire::Error::Closed | wire::Error::CutShort) => {
                     sandbox.cause_of_death()
@@ -78,7 +91,12 @@ impl Conversation<'_> {
 
     fn listen(&mut self, sandbox: &mut Sandbox) -> Result<Ending, Fault> {
         let runtime = sandbox.runtime.clone();
-        let mut wire = FrameReader::new(Watchdog::new(sandbox, self.interrupts)?);
+        let mut wire = FrameReader::new(Watchdog::new(
+            sandbox,
+            self.interrupts,
+            self.standing,
+            self.is_guest.then_some(self.journal),
+        )?);
         wire.expect_preamble()?;
         let mut input = None;
         loop {
@@ -99,14 +117,28 @@ impl Conversation<'_> {
                 _ if self.journal.has_failed() => return Err(Fault::Store),
                 (ToHost::Events { number, sent_at, clock, events }, _) => {
                     self.ingest.begin_batch(number, sent_at, clock, now_ns())?;
+                    let mut oldest = sent_at;
                     for event in Events::new(events.0) {
                         let event = event?;
+                        oldest = oldest.min(event.ts);
                         self.heard.lost_rows |=
                             matches!(event.what, What::Gap { kind: GapKind::Lost, .. });
                         self.journal
                             .add(|rows| self.ingest.add(&event, rows))
                             .ok_or(Fault::Store)??;
                     }
+                    self.ingest.end_batch(oldest);
+                }
+                (ToHost::Alive, _) => {}
+                (ToHost::Limited { limit, times }, _) => {
+                    let reason = &match limit {
+                        Limit::Memory => format!("memory: processes that were killed: {times}"),
+                        Limit::Processes => format!("processes: forks that were refused: {times}"),
+                    };
+                    self.add(
+                        Witness::Guest,
+                        Lifecycle { event: "limit", reason: Some(reason), ..Lifecycle::default() },
+                    )?;
                 }
                 (ToHost::Output(stream, bytes), _) => {
                     if !self.heard.outputs[stream as usize]
@@ -127,20 +159,43 @@ impl Conversation<'_> {
         }
     }
 
-    fn begin(&mut self, kernel: &str, probes: &str, runtime: &str) -> Result<Input, Fault> {
-        let [kernel, probes] = [kernel, probes].map(|claim| text::shorten(claim, MESSAGE_LIMIT));
-        let started = Lifecycle {
-            event: "sensor_start",
-            kernel: Some(&kernel),
-            runtime: Some(runtime),
-            reason: Some(&probes),
-            ..Lifecycle::default()
+    fn add(&self, witness: Witness, row: impl Row) -> Result<(), Fault> {
+        let push = |rows: &mut Rows| {
+            rows.push(Origin::at(now_ns(), witness), row);
+            Ok(MESSAGE_LIMIT)
         };
-        let push = |rows: &mut porthole_schema::Rows| {
-            rows.push(Origin::at(now_ns(), Witness::Guest), started);
-            Ok::<_, Fault>(0)
-        };
-        self.journal.add(push).ok_or(Fault::Store)??;
+        self.journal.add(push).ok_or(Fault::Store)?
+    }
+
+    fn begin(
+        &mut self,
+        kernel: &str,
+        probes: Result<&str, &str>,
+        runtime: &str,
+    ) -> Result<Input, Fault> {
+        let [kernel, words] = [kernel, probes.unwrap_or_else(|why| why)]
+            .map(|claim| text::shorten(claim, MESSAGE_LIMIT));
+        if probes.is_ok() {
+            let (kernel, runtime, reason) = (Some(&*kernel), Some(runtime), Some(&*words));
+            self.add(
+                Witness::Guest,
+                Lifecycle {
+                    event: "sensor_start",
+                    kernel,
+                    runtime,
+                    reason,
+                    ..Lifecycle::default()
+                },
+            )?;
+            self.ingest.pairing().into_iter().for_each(|mut it| it.reported_until = Some(0));
+        } else {
+            let reason = format!("only the host watches this guest, on Linux {kernel}: {words}");
+            self.add(
+                Witness::Host,
+                Gap { kind: "unwatched", reason: &reason, source: "guest", ..Gap::default() },
+            )?;
+            self.heard.messages.push(reason);
+        }
 
         if self.interactive {
             self.heard.raw_mode = Some(RawMode::enter()?);

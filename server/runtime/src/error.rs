@@ -5,6 +5,8 @@ pub enum Error {
     #[error(transparent)]
     Sandbox(#[from] porthole_guest::Error),
     #[error(transparent)]
+    Network(#[from] porthole_network::Error),
+    #[error(transparent)]
     Store(#[from] porthole_store::Error),
     #[error(transparent)]
     Query(#[from] porthole_query::Error),
@@ -24,6 +26,7 @@ impl Error {
                     other,
                     Self::Request(_)
                         | Self::Import(_)
+                        | Self::Network(porthole_network::Error::Request(_))
                         | Self::Sandbox(porthole_guest::Error::Request(_))
                 )
             }

@@ -87,6 +87,11 @@ impl Journal {
         (!pending.closed).then(|| push(&mut pending.rows).map(|bytes| pending.bytes += bytes))
     }
 
+    /// For the few rows of whoever must not wait.
+    pub fn add_at_once(&self, push: impl FnOnce(&mut Rows)) {
+        push(&mut self.shared.lock().rows);
+    }
+
     /// Commits the rest.
     pub fn finish(self) -> porthole_store::Result<Committer> {
         self.shared.lock().closed = true;

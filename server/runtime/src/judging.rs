@@ -29,6 +29,7 @@ impl Judging {
         rules: impl FnOnce() -> Pack + Send + 'static,
         store: Store,
         session: SessionId,
+        respond: impl Fn(&Judgement) + Send + 'static,
     ) -> Self {
         let ((commits, waiting), (judged, judgements)) =
             (sync_channel::<Stamped>(BACKLOG), channel());
@@ -45,7 +46,9 @@ impl Judging {
                 rows.extend(more.take(BACKLOG).flatten());
                 let start = Instant::now();
                 judge.observe(&std::mem::take(&mut rows));
-                let _ = judged.send(judge.take(open));
+                let judgement = judge.take(open);
+                respond(&judgement);
+                let _ = judged.send(judgement);
                 rest_until = Instant::now() + LONGEST_REST.min(start.elapsed() * REST_PER_WORK);
             }
             judge.finish();

@@ -6,13 +6,20 @@ use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 
 use nix::sys::stat::{Mode, umask};
-use porthole_abi::wire::{Command, Launch};
+use porthole_abi::wire::{Bounds, Command, Launch, Machine};
 use porthole_guest::{Plan, User, WORKSPACE};
+use porthole_network::Network;
+use porthole_policy::Policy;
 
 use crate::{Error, Run, terminal};
 
 /// `plan` is the guest's, unless the run is local.
-pub fn build(run: &Run, user: &User, plan: Option<&Plan>) -> Result<Launch, Error> {
+pub fn build(
+    run: &Run,
+    user: &User,
+    plan: Option<&Plan>,
+    network: Option<&Network>,
+) -> Result<Launch, Error> {
     let terminal = terminal::describe();
     let mut variables: BTreeMap<OsString, OsString> = match plan {
         Some(plan) => plan.environment().into_iter().collect(),
@@ -48,7 +55,29 @@ pub fn build(run: &Run, user: &User, plan: Option<&Plan>) -> Result<Launch, Erro
         umask: mask.bits(),
         terminal,
     };
-    Ok(Launch { command, recording: run.recording, machine: plan.map(Plan::machine) })
+    let machine = plan.zip(run.guest.as_ref()).map(|(plan, options)| Machine {
+        interface: network.map(|it| it.interface.clone()),
+        bounds: run.policy.as_ref().map(|policy| bounds(policy, &user.home)).unwrap_or_default(),
+        loads_probes: options.loads_probes,
+        ..plan.machine()
+    });
+    Ok(Launch { command, recording: run.recording, machine })
+}
+
+fn bounds(Policy { limits, deny, .. }: &Policy, home: &Path) -> Bounds {
+    let in_guest = |path: &String| {
+        path.strip_prefix("~/")
+            .map_or_else(|| path.clone(), |rest| home.join(rest).display().to_string())
+    };
+    Bounds {
+        millicpus: limits.cpus.map(|cpus| (cpus * 1000.0).round() as u32),
+        memory: limits.memory,
+        processes: limits.processes,
+        disk: limits.disk,
+        syscalls: deny.syscall_numbers(),
+        hidden: deny.paths.iter().map(in_guest).collect(),
+        read_only: deny.writes.iter().map(in_guest).collect(),
+    }
 }
 
 fn folder(path: &Path) -> Result<PathBuf, Error> {

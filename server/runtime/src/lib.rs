@@ -1,8 +1,11 @@
 //! Supervises a session: its sandbox, its standard streams, its rows and its rules.
 
 mod committer;
+mod control;
 mod conversation;
+mod egress;
 mod error;
+mod helm;
 mod import;
 mod input;
 mod journal;
@@ -13,10 +16,13 @@ mod outbox;
 mod output;
 mod run;
 mod signals;
+mod supervision;
 mod terminal;
 mod user;
+mod vmm;
 mod watchdog;
 
+pub use control::Response;
 pub use error::Error;
 pub use import::{Import, Imported};
 pub use naming::Naming;

@@ -8,20 +8,31 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use porthole_abi::wire::{FrameWriter, Overflow, Recording, ToSensor};
-use porthole_guest::{Accel, Guest, Kernel, Plan, Progress, Qemu, Request, User};
+use porthole_guest::{Accel, Card, Guest, Kernel, Plan, Progress, Qemu, Request, User};
 use porthole_ingest::Ingest;
+use porthole_network::{Net, Network, Plug};
+use porthole_policy::{Limits, Policy};
 use porthole_rules::{Judgement, Pack};
 use porthole_schema::tables::{Gap, Lifecycle};
 use porthole_schema::{Origin, Rows, SessionId, now_ns, text};
 use porthole_store::{Milestone, Store};
 
 use crate::committer::Committer;
+use crate::control::Door;
 use crate::conversation::{Conversation, Ending, Heard};
+use crate::helm::{self, Standing};
 use crate::journal::Journal;
 use crate::judging::Judging;
 use crate::outbox::{self, Outbox};
 use crate::signals::Interrupts;
+use crate::supervision::{Aftermath, Supervision};
+use crate::vmm::Watcher;
 use crate::{Error, FAILED, Naming, launch, user};
+
+/// As a shell gives it after SIGKILL.
+const KILLED: u8 = 137;
+/// What a guest needs besides its workload's memory and a thirty-second of that.
+const KERNEL_MIB: u64 = 320;
 
 pub struct Run {
     pub store: Store,
@@ -32,6 +43,7 @@ pub struct Run {
     pub user: Option<String>,
     pub naming: Naming,
     pub recording: Recording,
+    pub policy: Option<Policy>,
     /// `None` for `--local`.
     pub guest: Option<GuestOptions>,
 }
@@ -44,6 +56,8 @@ pub struct GuestOptions {
     pub cpus: u32,
     pub accel: Accel,
     pub boot_timeout: Duration,
+    pub net: Net,
+    pub loads_probes: bool,
     pub keys: PathBuf,
     pub cache: PathBuf,
 }
@@ -89,9 +103,14 @@ impl Run {
         let user = self.user.as_deref().map_or_else(|| Ok(user::caller()), user::named)?;
         let plan =
             self.guest.as_ref().map(|options| self.plan(options, &user, &waiter)).transpose()?;
-        let launch = launch::build(self, &user, plan.as_ref())?;
+        let policy = self.policy.clone().unwrap_or_default();
+        let network =
+            Network::start(self.guest.as_ref().map_or(&Net::None, |it| &it.net), &policy.egress)?;
+        let launch = launch::build(self, &user, plan.as_ref(), network.as_ref())?;
         let guest = match (&self.guest, &plan) {
-            (Some(options), Some(plan)) => Some(guest(options, plan, &waiter)?),
+            (Some(options), Some(plan)) => {
+                Some(guest(options, plan, network.as_ref(), &policy.limits, &waiter)?)
+            }
             _ => porthole_guest::local_obstacle().map_or(Ok(None), Err)?,
         };
         plan.iter().filter_map(Plan::hint_for_git).for_each(|hint| note(&hint));
@@ -100,7 +119,14 @@ impl Run {
         let mut writer = self.store.writer()?;
         let first = self.first_row().finish();
         let stamp = writer.commit_durably(&session, &first, Milestone::Start)?;
-        let judging = Judging::start(rules, self.store.clone(), session.clone());
+        let signals = std::sync::mpsc::channel();
+        let door = Door::open(&self.store, &session, signals.0.clone());
+        door.as_ref()
+            .err()
+            .into_iter()
+            .for_each(|why| note(&format!("`freeze` and `kill` cannot reach this session: {why}")));
+        let respond = helm::responder(policy.response, signals.0.clone());
+        let judging = Judging::start(rules, self.store.clone(), session.clone(), respond);
         judging.observe(first.stamped(&stamp));
         let journal = Journal::start(Committer {
             writer,
@@ -112,40 +138,78 @@ impl Run {
             pauses: matches!(self.recording.overflow, Overflow::Pause { .. }),
             note,
         });
-        let (mut heard, mut runtime) = (Heard::default(), None);
-        let ending = match guest
-            .map_or_else(|| porthole_guest::start_local(&waiter), |guest| guest.boot(&waiter))
-        {
-            Err(error) => Ending::Broken(error.to_string()),
-            Ok(mut sandbox) => {
-                runtime = Some(sandbox.runtime.clone());
-                let interactive =
-                    launch.command.terminal.is_some_and(|terminal| terminal.streams[0]);
+        let (mut heard, standing) = (Heard::default(), Standing::default());
+        let watched =
+            plan.as_ref().map(|plan| (plan, Watcher::start(self.recording.hooks, &waiter)));
+        let sandbox = guest.map_or_else(
+            || Ok(porthole_guest::start_local(&waiter)?.0),
+            |guest| guest.boot(&waiter),
+        );
+        let runtime = sandbox.as_ref().ok().map(|sandbox| sandbox.runtime.clone());
+        let Aftermath { ending, missing, disagreements, callers: _callers } = match sandbox {
+            Err(error) => Aftermath {
+                ending: Ending::Broken(error.to_string()),
+                missing: Default::default(),
+                disagreements: 0,
+                callers: Vec::new(),
+            },
+            Ok(sandbox) => {
+                let mut ingest = Ingest::new(session.clone(), started_at);
+                ingest.bounds =
+                    launch.machine.as_ref().map(|it| it.bounds.clone()).unwrap_or_default();
+                let conversation = Conversation {
+                    ingest,
+                    journal: &journal,
+                    outbox: &outbox,
+                    interrupts: &interrupts,
+                    interactive: launch
+                        .command
+                        .terminal
+                        .is_some_and(|terminal| terminal.streams[0]),
+                    is_guest: plan.is_some(),
+                    standing: &standing,
+                    heard: &mut heard,
+                };
                 let wire = FrameWriter::new(sandbox.wire.try_clone()?);
                 outbox.send(ToSensor::Launch(Box::new(launch)));
-                std::thread::spawn(move || outbox::deliver(&letters, &wire));
-                let ingest = Ingest::new(session.clone(), started_at);
-                let (journal, outbox, interrupts, heard) =
-                    (&journal, &outbox, &*interrupts, &mut heard);
-                Conversation { ingest, journal, outbox, interrupts, interactive, heard }
-                    .hold(&mut sandbox)
+                let supervision = Supervision {
+                    session: &session,
+                    guest: watched,
+                    network,
+                    time_limit: policy.limits.time,
+                    signals,
+                    note,
+                };
+                supervision.run(sandbox, conversation, || {
+                    drop(std::thread::spawn(move || outbox::deliver(&letters, &wire)))
+                })
             }
         };
+        drop(door);
 
         let (mut exit_code, problem) = self.verdict(&ending, &interrupts, plan.as_ref());
+        if standing.is_killed.into_inner() && matches!(ending, Ending::Broken(_)) {
+            exit_code = KILLED;
+        }
         let mut committer = journal.finish()?;
         let mut rows = Rows::default();
         if let Ending::Broken(reason) = &ending {
             rows.push(
                 Origin::host_now(),
-                Gap { kind: "lost", reason, source: "sensor", ..Gap::default() },
+                Gap {
+                    kind: "lost",
+                    reason,
+                    source: if heard.is_forged { "wire" } else { "sensor" },
+                    ..Gap::default()
+                },
             );
             committer.commit(&mut rows, Milestone::None)?;
         }
         let judgement = committer.judging.finish(&mut rows);
         last_row(&ending, exit_code, problem.as_deref(), &mut rows);
         committer.commit(&mut rows, Milestone::End)?;
-        let mut problems: Vec<String> = heard.messages.into_iter().chain(problem).collect();
+        let mut problems: Vec<String> =
+            heard.messages.into_iter().chain(missing.advice()).chain(problem).collect();
         match committer.writer.close() {
             Err(error) if error.is_disk_full() => problems.push(format!(
                 "the store's disk is full; the rows are in its log, and the next command that finds room seals them\n{error}"
@@ -159,7 +223,8 @@ impl Run {
             problems.push(format!("cannot pass on the command's output: {}", error.desc()));
             exit_code = if exit_code == 0 { FAILED } else { exit_code };
         }
-        let complete = !heard.lost_rows && !matches!(ending, Ending::Broken(_));
+        let complete =
+            !heard.lost_rows && disagreements == 0 && !matches!(ending, Ending::Broken(_));
         Ok(Outcome {
             session,
             exit_code,
@@ -195,7 +260,10 @@ impl Run {
         });
         let image = image.as_ref().map(|path| text::from_bytes(path.as_os_str().as_bytes()));
         let (mut rows, host) = (Rows::default(), text::from_bytes(host.as_bytes()));
+        let (policy, digest) = self.policy.as_ref().map(|it| (it.to_toml(), it.digest())).unzip();
         let start = Lifecycle {
+            policy: policy.as_deref(),
+            policy_digest: digest.as_deref(),
             host: Some(&host),
             command: Some(&command),
             image: image.as_deref(),
@@ -239,13 +307,38 @@ impl Run {
 fn guest<'a>(
     options: &'a GuestOptions,
     plan: &'a Plan,
+    network: Option<&'a Network>,
+    limits: &Limits,
     waiter: &Waiter,
 ) -> Result<Guest<'a>, Error> {
     let GuestOptions { memory_mib, cpus, accel, boot_timeout, ref cache, .. } = *options;
     let given = options.kernel.as_ref().map(|name| Kernel::given(name, cache)).transpose()?;
     let qemu = Qemu::find()?;
     let kernel = given.map_or_else(|| Kernel::find_or_fetch(cache, waiter), Ok)?;
-    Ok(Guest { plan, qemu, kernel, memory_mib, cpus, accel, boot_timeout, cache })
+    let card =
+        network.map(|Network { plug: Plug { link, is_tap, mac, mtu, keepsakes }, .. }| Card {
+            link,
+            is_tap: *is_tap,
+            mac: *mac,
+            mtu: *mtu,
+            keepsakes,
+        });
+    // Root in the guest can lift its cgroup's limits, and not these.
+    let memory_mib =
+        limits.memory.map_or(memory_mib, |bytes| (bytes >> 20) + KERNEL_MIB + (bytes >> 25));
+    let cpus = limits.cpus.map_or(cpus, |limit| limit.ceil() as u32);
+    Ok(Guest {
+        plan,
+        qemu,
+        kernel,
+        memory_mib,
+        cpus,
+        accel,
+        boot_timeout,
+        cache,
+        card,
+        disk: limits.disk,
+    })
 }
 
 fn last_row(ending: &Ending, exit_code: u8, reason: Option<&str>, rows: &mut Rows) {

@@ -24,15 +24,15 @@ fn reenact(mode: &str) {
     );
     let (fired, rules) =
         (BTreeSet::from_iter(column(&fired, "rule")), lab.list(&["rules", "list"]));
-    let has_no_harmless_form = |id: &str| {
+    let says = |id: &str, words: &str| {
         let file =
             std::fs::read_to_string(lab::fixture(&format!("../../rules/pack/{id}.sql"))).unwrap();
-        file.contains("\n-- Tested on examples alone: ")
+        file.contains(words)
     };
     let (silent, excused): (Vec<_>, Vec<_>) = column(&rules, "id")
         .into_iter()
-        .filter(|id| !fired.contains(id))
-        .partition(|id| !has_no_harmless_form(id));
+        .filter(|id| !fired.contains(id) && !says(id, "\n-- Tested with the host's witness."))
+        .partition(|id| !says(id, "\n-- Tested on examples alone: "));
     assert_eq!((silent, excused), (vec![], vec!["cloud_metadata", "runtime_mount_race"]));
 
     assert_eq!(

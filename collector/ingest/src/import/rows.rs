@@ -226,7 +226,7 @@ impl HostLog {
             }
             What::Entry { kind, text } => rows.push(origin, LogEntry { kind, text }),
             &What::Gap { kind, source, ref reason, lost } => {
-                rows.push(origin, Gap { kind, reason, source, lost, until: None })
+                rows.push(origin, Gap { kind, reason, source, lost, ..Gap::default() })
             }
         }
         0
@@ -329,6 +329,7 @@ fn add_connection(
         remote_port: remote.and_then(|(_, port)| port),
         socket_path: connection.socket_path.as_deref(),
         domain: None,
+        reason: None,
         errno,
         verdict: if connection.denied || matches!(errno, Some(1 | 13)) {
             "denied"

@@ -26,7 +26,7 @@ table! {
         flags: Maybe<Int>,
         /// The mode that was asked for.
         mode: Maybe<Int>,
-        /// `symlink`: what it points to. `chown`: `UID:GID`. `truncate`: the length. `setxattr`, `removexattr`: the name. `mount`: the source.
+        /// `symlink`: what it points to. `chown`: `UID:GID`. `truncate`: the length. `setxattr`, `removexattr`: the name. `mount`: the source. Otherwise `denied by the policy`, if it was.
         detail: Maybe<Text>,
         /// The system call, or `io_uring`.
         syscall: Text,

@@ -2,11 +2,11 @@ use crate::column::{Flag, Int, Maybe, Text, Texts};
 use crate::table::table;
 
 table! {
-    /// An attempt to reach a peer, or a process's first use of a flow that another began.
+    /// An attempt to reach a peer, as one witness saw it, or a process's first use of a flow that another began.
     connections: Connection {
-        /// One socket and one peer.
+        /// One socket and one peer. Both witnesses give it the same id.
         flow_id: Text,
-        /// `connect`, `accept`, `send` or `receive`.
+        /// `connect`, `accept`, `send` or `receive`; `hello` for a TLS hello whose server name is not the flow's `domain` already.
         op: Text,
         /// `out` or `in`: which side began the flow.
         direction: Text,
@@ -22,7 +22,7 @@ table! {
         remote_port: Maybe<Int>,
         /// `unix`: the name of the listening or receiving socket. An abstract name begins with `@`.
         socket_path: Maybe<Text>,
-        /// The name that the peer was looked up by, where a witness knows it.
+        /// The name that the peer was looked up by, where a witness knows it. `hello`: the server name.
         domain: Maybe<Text>,
         /// 0 on success. ECANCELED (125) when the socket was closed before any answer.
         errno: Maybe<Int>,
@@ -32,11 +32,13 @@ table! {
         parent_id: Maybe<Text>,
         /// That process's program, when it forked.
         parent_exe: Maybe<Text>,
+        /// What the policy has against it, even if it was allowed to go on.
+        reason: Maybe<Text>,
     }
 }
 
 table! {
-    /// The bytes that a process moved on a flow, since its last such row.
+    /// The bytes that a process moved on a flow, or that the host saw pass, since the last such row.
     traffic: Traffic {
         /// The flow, as in `connections`.
         flow_id: Text,
@@ -50,13 +52,21 @@ table! {
 }
 
 table! {
-    /// A name lookup. Nothing records this table yet.
+    /// A name lookup, as the host saw it.
     dns: Dns {
-        /// The name that was asked for.
+        /// The name that was asked for, in lower case. An odd byte is a backslash and three decimal digits.
         name: Text,
         /// The type of record that was asked for.
         record_type as "type": Text,
-        /// The answers.
+        /// The first 256 records of the answer: addresses, names or texts. Of other kinds, only the type.
         answers: Texts,
+        /// `answered`, `no_such_name`, `truncated`, `failed`, `unanswered` or `denied`.
+        outcome: Text,
+        /// `allowed`, or `denied` if the question was not passed on.
+        verdict: Text,
+        /// What the policy has against it, even if it was allowed to go on.
+        reason: Maybe<Text>,
+        /// The flow that carried it, which `flows` joins to its process.
+        flow_id: Text,
     }
 }

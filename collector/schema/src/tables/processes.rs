@@ -4,7 +4,7 @@ use crate::table::table;
 table! {
     /// A session or a process starting or ending, or a pause.
     lifecycle: Lifecycle {
-        /// `session_start`, `sensor_start`, `process_start`, `process_end`, `pause`, `import` or `session_end`.
+        /// `session_start`, `sensor_start`, `process_start`, `process_end`, `pause`, `limit`, `freeze`, `thaw`, `kill`, `import` or `session_end`.
         event: Text,
         /// The process that forked this one. NULL for the command itself.
         parent_id: Maybe<Text>,
@@ -20,11 +20,11 @@ table! {
         until: Maybe<Time>,
         /// `session_end`: whether the sensor reported everything up to the end.
         clean: Maybe<Flag>,
-        /// Why a session did not end cleanly, why it was paused, or which probes a sensor loaded.
+        /// Why a session did not end cleanly, why it was paused, frozen, thawed or killed, which limit it met, or which probes a sensor loaded.
         reason: Maybe<Text>,
         /// `session_start`: the session's name. `import`: the file's path.
         name: Maybe<Text>,
-        /// `session_start`: who answers for the session.
+        /// `session_start`: who answers for the session. `freeze`, `thaw`, `kill`: who did it, or NULL for the policy.
         owner: Maybe<Text>,
         /// `session_start`: the machine that recorded it.
         host: Maybe<Text>,
@@ -46,6 +46,8 @@ table! {
         runtime: Maybe<Text>,
         /// `import`: the BLAKE3 digest of the file's lines.
         log_digest: Maybe<Text>,
+        /// `session_start`: the policy in force, as TOML.
+        policy: Maybe<Text>,
     }
 }
 
@@ -106,7 +108,7 @@ table! {
         ret: Maybe<Int>,
         /// 0 on success.
         errno: Int,
-        /// Its main text argument, where it has one: a memfd's name, a mount's type.
+        /// Its main text argument, where it has one: a memfd's name, a mount's type. Or what denied it.
         detail: Maybe<Text>,
         /// Whether it came through the 32-bit entry.
         compat: Flag,

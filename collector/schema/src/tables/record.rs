@@ -8,12 +8,14 @@ table! {
         kind: Text,
         /// What is missing, and why.
         reason: Text,
-        /// The table that lacks it, or the part that failed: `sensor`, `wire`, `guest`, `recorder`, `import`.
+        /// The table that lacks it, or the part that failed: `sensor`, `wire`, `network`, `recorder`, `import`.
         source: Text,
         /// How many events were lost, where that is known.
         lost: Maybe<Int>,
         /// The end of the time that it covers, from `ts`.
         until: Maybe<Time>,
+        /// The flow that the host saw, and the guest did not report.
+        flow_id: Maybe<Text>,
     }
 }
 
@@ -28,12 +30,20 @@ table! {
 }
 
 table! {
-    /// Something that the VMM process did. Nothing records this table yet.
+    /// Something unexpected that the VMM or one of its helpers did, or a sample of what it has used.
     vmm: Vmm {
-        /// What it did.
+        /// `sample`, `exec`, `connect`, `ptrace`, `traced`, or an `op` of `files`.
         op: Text,
-        /// To what.
+        /// To what. `sample`: which process it is.
         detail: Text,
+        /// `sample`: processor time so far, in nanoseconds.
+        cpu_ns: Maybe<Int>,
+        /// `sample`: resident memory.
+        memory_bytes: Maybe<Int>,
+        /// `sample`: bytes read so far, from files and sockets.
+        read_bytes: Maybe<Int>,
+        /// `sample`: bytes written so far.
+        written_bytes: Maybe<Int>,
     }
 }
 
@@ -42,7 +52,7 @@ table! {
     actions: Action {
         /// Who did it: the name of the caller's account.
         actor: Text,
-        /// `export`, `hold`, `release`, `erase`, `expire`, `retention`, `key_rotate`, `exception_add` or `exception_revoke`.
+        /// `freeze`, `thaw`, `kill`, `export`, `hold`, `release`, `erase`, `expire`, `retention`, `key_rotate`, `exception_add` or `exception_revoke`.
         action: Text,
         /// A session's id, the new public key, a rule's id, or `store`. NULL for an export that had no session.
         target: Maybe<Text>,

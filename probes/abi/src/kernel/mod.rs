@@ -13,6 +13,7 @@ macro_rules! plain {
 mod layout;
 mod records;
 mod settings;
+pub mod tap;
 
 pub use layout::{Layout, Wanted};
 pub use records::*;

@@ -1,5 +1,7 @@
 //! Every message, and what a launch says.
 
+use std::net::IpAddr;
+
 use serde::{Deserialize, Serialize};
 
 use super::Bytes;
@@ -15,7 +17,8 @@ pub enum ToHost<'a> {
     /// The probes are loaded, and the command is about to start.
     Ready {
         kernel: &'a str,
-        probes: &'a str,
+        /// Which are attached, or why none is.
+        probes: Result<&'a str, &'a str>,
     },
     /// `number` counts batches from 0. `sent_at` is on the clock of the events.
     Events {
@@ -38,6 +41,19 @@ pub enum ToHost<'a> {
     Failed(&'a str),
     /// A message from the probes or their loader.
     Log(&'a str),
+    /// A guest's sensor says this every second, however busy it is.
+    Alive,
+    /// The workload has met a limit this many more times.
+    Limited {
+        limit: Limit,
+        times: u64,
+    },
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub enum Limit {
+    Memory,
+    Processes,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -54,6 +70,10 @@ pub enum ToSensor<'a> {
     Signal(i32),
     /// Whether the store's disk is full. While it is, the workload is paused as for a full ring.
     DiskFull(bool),
+    /// In place of a launch: record whatever the host puts in the cgroup, until `Kill`.
+    Watch(Recording),
+    Freeze(bool),
+    Kill,
 }
 
 /// The last `Clock` that the sensor received, and its own clock at that moment.
@@ -126,6 +146,33 @@ pub struct Machine {
     pub mounts: Vec<Mount>,
     pub home: Vec<u8>,
     pub hostname: String,
+    pub interface: Option<Interface>,
+    pub bounds: Bounds,
+    /// If not, the sensor only runs the command.
+    pub loads_probes: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Interface {
+    /// Each with the length of its prefix.
+    pub addresses: Vec<(IpAddr, u8)>,
+    pub gateways: Vec<IpAddr>,
+    pub resolver: Option<IpAddr>,
+    /// If not, the other end takes every packet, and needs no ARP.
+    pub has_neighbours: bool,
+}
+
+/// The part of the policy that is set in the guest.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Bounds {
+    /// Thousandths of a processor.
+    pub millicpus: Option<u32>,
+    pub memory: Option<u64>,
+    pub processes: Option<u32>,
+    pub disk: Option<u64>,
+    pub syscalls: Vec<u32>,
+    pub hidden: Vec<String>,
+    pub read_only: Vec<String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -7,6 +7,7 @@
 mod control;
 mod event;
 mod frame;
+pub mod network;
 
 pub use control::*;
 pub use event::*;

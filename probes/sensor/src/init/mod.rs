@@ -1,16 +1,15 @@
 //! What process 1 of a guest must do before the workload can start.
 
 mod mounts;
+pub mod network;
 
 use std::fs::{self, File};
-use std::os::fd::AsRawFd;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
 use nix::kmod::{ModuleInitFlags, finit_module};
 use nix::sys::resource::{Resource, setrlimit};
-use nix::sys::socket::{AddressFamily, SockFlag, SockType, socket};
 use nix::time::{ClockId, clock_settime};
 use porthole_abi::wire::{ClockPair, Machine, PORT_NAME};
 
@@ -57,19 +56,6 @@ pub fn furnish(machine: &Machine, ids: Option<(u32, u32)>, clock: ClockPair) -> 
     // The guest has no more modules to load, and a helper's search for one would be recorded.
     let _ = fs::write("/proc/sys/kernel/modprobe", "\n");
     let _ = fs::write("/proc/sys/net/ipv4/ping_group_range", "0 2147483647");
-    raise_loopback().context("cannot bring up the loopback interface")?;
+    network::raise_loopback().context("cannot bring up the loopback interface")?;
     mounts::build(machine, ids)
-}
-
-fn raise_loopback() -> Result<()> {
-    let any_socket = socket(AddressFamily::Inet, SockType::Datagram, SockFlag::SOCK_CLOEXEC, None)?;
-    let mut ifr_name = [0; libc::IFNAMSIZ];
-    ifr_name[..2].copy_from_slice(bytemuck::cast_slice(b"lo"));
-    let ifr_ifru = libc::__c_anonymous_ifr_ifru { ifru_flags: libc::IFF_UP as i16 };
-    let request = libc::ifreq { ifr_name, ifr_ifru };
-    // SAFETY: this request reads one `ifreq`.
-    nix::Error::result(unsafe {
-        libc::ioctl(any_socket.as_raw_fd(), libc::SIOCSIFFLAGS, &request)
-    })?;
-    Ok(())
 }

@@ -46,13 +46,22 @@ pub fn kernel_file_systems() -> Result<()> {
 }
 
 pub fn build(machine: &Machine, ids: Option<(u32, u32)>) -> Result<()> {
-    switch_root(&machine.root)?;
+    let size = machine.bounds.disk.map(|bytes| format!(",size={bytes}")).unwrap_or_default();
+    switch_root(&machine.root, &size)?;
+    if let (Root::Skeleton, Some(bytes)) = (&machine.root, machine.bounds.disk) {
+        let now = nix::sys::statvfs::statvfs("/")?;
+        let used = (now.blocks() - now.blocks_free()) * now.block_size();
+        mount("tmpfs", "tmpfs", "/", MsFlags::MS_REMOUNT, &format!("size={}", used + bytes))?;
+    }
     kernel_file_systems()?;
+    if let Some(interface) = &machine.interface {
+        super::network::connect(interface).context("cannot set up the network")?;
+    }
     let plain = MsFlags::empty();
     mount("cgroup2", "cgroup2", "/sys/fs/cgroup", plain, "")?;
     mount("devpts", "devpts", "/dev/pts", plain, "mode=620,ptmxmode=666")?;
     for (folder, mode) in [("/dev/shm", "mode=1777"), ("/tmp", "mode=1777"), ("/run", "mode=755")] {
-        mount("tmpfs", "tmpfs", folder, plain, mode)?;
+        mount("tmpfs", "tmpfs", folder, plain, &format!("{mode}{size}"))?;
     }
     for (name, target) in [("fd", ""), ("stdin", "/0"), ("stdout", "/1"), ("stderr", "/2")] {
         symlink(format!("/proc/self/fd{target}"), format!("/dev/{name}"))?;
@@ -70,19 +79,19 @@ pub fn build(machine: &Machine, ids: Option<(u32, u32)>) -> Result<()> {
             .skip(1)
             .filter(|folder| folder.starts_with(home) && !folder.exists());
         let missing: Vec<&Path> = missing.collect();
-        add_share(share).with_context(|| format!("cannot mount {}", target.display()))?;
+        add_share(share, &size).with_context(|| format!("cannot mount {}", target.display()))?;
         missing.into_iter().try_for_each(|folder| chown(folder, uid, gid))?;
     }
     Ok(())
 }
 
-fn switch_root(root: &Root) -> Result<()> {
+fn switch_root(root: &Root, size: &str) -> Result<()> {
     fs::create_dir(NEW_ROOT)?;
     match root {
         Root::Skeleton => attach("/skeleton", NEW_ROOT, MsFlags::MS_BIND)?,
-        Root::Share(tag) => overlay("virtiofs", tag, "", NEW_ROOT.as_ref())?,
+        Root::Share(tag) => overlay("virtiofs", tag, "", NEW_ROOT.as_ref(), size)?,
         // The disk is read-only, so its journal cannot be replayed.
-        Root::Disk => overlay("ext4", "/dev/vda", "noload", NEW_ROOT.as_ref())?,
+        Root::Disk => overlay("ext4", "/dev/vda", "noload", NEW_ROOT.as_ref(), size)?,
     }
     std::env::set_current_dir(NEW_ROOT)?;
     attach(".", "/", MsFlags::MS_MOVE)?;
@@ -90,7 +99,7 @@ fn switch_root(root: &Root) -> Result<()> {
     Ok(std::env::set_current_dir("/")?)
 }
 
-fn add_share(share: &Mount) -> Result<()> {
+fn add_share(share: &Mount, size: &str) -> Result<()> {
     let target = path(&share.target);
     let flags = match share.mode {
         MountMode::ReadWrite => MsFlags::empty(),
@@ -98,7 +107,7 @@ fn add_share(share: &Mount) -> Result<()> {
     };
     let Some(file) = &share.file else {
         return match share.mode {
-            MountMode::Copy => overlay("virtiofs", &share.tag, "", target),
+            MountMode::Copy => overlay("virtiofs", &share.tag, "", target, size),
             _ => mount("virtiofs", &share.tag, target, flags, ""),
         };
     };
@@ -121,9 +130,9 @@ fn add_share(share: &Mount) -> Result<()> {
     clear_stage()
 }
 
-/// Mounts a file system read-only, under a writable layer in memory.
-fn overlay(kind: &str, source: &str, options: &str, target: &Path) -> Result<()> {
-    mount("tmpfs", "tmpfs", STAGE, MsFlags::empty(), "")?;
+/// Mounts a file system read-only, under a writable layer in memory. `size` is that layer's option, if any.
+fn overlay(kind: &str, source: &str, options: &str, target: &Path, size: &str) -> Result<()> {
+    mount("tmpfs", "tmpfs", STAGE, MsFlags::empty(), size.trim_start_matches(','))?;
     let [lower, upper, work] = ["lower", "upper", "work"].map(|name| format!("{STAGE}/{name}"));
     mount(kind, source, &lower, MsFlags::MS_RDONLY, options)?;
     fs::create_dir(&upper)?;

@@ -19,7 +19,7 @@ use crate::ring::Ring;
 use layout::KernelTypes;
 
 static OBJECT: &[u8] = aya::include_bytes_aligned!("../../../ebpf/probes.o");
-const BTF_PATH: &str = "/sys/kernel/btf/vmlinux";
+pub const BTF_PATH: &str = "/sys/kernel/btf/vmlinux";
 
 /// A program, and the names that its target has had. The first that the kernel has is taken.
 type Targets = (&'static str, &'static [&'static str]);

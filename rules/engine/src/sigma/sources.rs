@@ -66,7 +66,7 @@ const SOURCES: &[Source] = &[
     Source {
         category: "network_connection",
         table: Connection::TABLE,
-        rows: "remote_ip is not null",
+        rows: "remote_ip is not null and witness != 'host'",
         own: &[
             ("Initiated", "cast(direction = 'out' as varchar)"),
             ("Protocol", "protocol"),

@@ -6,6 +6,7 @@
 
 use std::ffi::{CStr, CString};
 use std::io::{Error, Result};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use virtiofsd::filesystem::{
@@ -23,6 +24,8 @@ pub struct Guard<F> {
     /// When one file is shared, its name. Nothing else in its folder can be seen or changed.
     pub only: Option<CString>,
     pub versions: Versions,
+    /// How many more bytes can be written.
+    pub room: AtomicU64,
 }
 
 impl<F> Guard<F> {
@@ -38,6 +41,11 @@ impl<F> Guard<F> {
 
     fn may_change(&self, name: &CStr) -> Result<()> {
         self.may_touch(ROOT_ID).and_then(|()| self.may_find(name))
+    }
+
+    fn may_write(&self, bytes: impl Into<u64> + Copy) -> Result<()> {
+        let taken = self.room.fetch_update(Relaxed, Relaxed, |room| room.checked_sub(bytes.into()));
+        taken.map(drop).map_err(|_| Error::from_raw_os_error(libc::EDQUOT))
     }
 
     fn may_touch(&self, inode: u64) -> Result<()> {
@@ -79,10 +87,10 @@ impl<F: FileSystem<Inode = u64, Handle = u64>> FileSystem for Guard<F> {
         fn read<W: ZeroCopyWriter>(inode: u64, handle: u64, to: W, size: u32, offset: u64, owner: Option<u64>, flags: u32) -> usize;
         fn write<R: ZeroCopyReader>(
             inode: u64, handle: u64, from: R, size: u32, offset: u64, owner: Option<u64>, delayed: bool, kill_priv: bool, flags: u32
-        ) -> usize;
+        ) -> usize [may_write(size)];
         fn flush(inode: u64, handle: u64, owner: u64) -> ();
         fn fsync(inode: u64, data_only: bool, handle: u64) -> ();
-        fn fallocate(inode: u64, handle: u64, mode: u32, offset: u64, length: u64) -> ();
+        fn fallocate(inode: u64, handle: u64, mode: u32, offset: u64, length: u64) -> () [may_write(length)];
         fn release(inode: u64, flags: u32, handle: u64, flush: bool, unlock: bool, owner: Option<u64>) -> ();
         fn statfs(inode: u64) -> libc::statvfs64;
         fn readdir(inode: u64, handle: u64, size: u32, offset: u64) -> F::DirIter;
@@ -90,9 +98,34 @@ impl<F: FileSystem<Inode = u64, Handle = u64>> FileSystem for Guard<F> {
         fn releasedir(inode: u64, flags: u32, handle: u64) -> ();
         fn access(inode: u64, mask: u32) -> ();
         fn lseek(inode: u64, handle: u64, offset: u64, whence: u32) -> u64;
-        fn copyfilerange(
-            from: u64, from_handle: u64, from_offset: u64, to: u64, to_handle: u64, to_offset: u64, length: u64, flags: u64
-        ) -> usize;
+    }
+
+    fn copyfilerange(
+        &self,
+        context: Context,
+        from: u64,
+        from_handle: u64,
+        from_offset: u64,
+        to: u64,
+        to_handle: u64,
+        to_offset: u64,
+        length: u64,
+        flags: u64,
+    ) -> Result<usize> {
+        // Callers ask for far more than there is.
+        let length = length.min(self.room.load(Relaxed).saturating_add(1));
+        let copied = self.inner.copyfilerange(
+            context,
+            from,
+            from_handle,
+            from_offset,
+            to,
+            to_handle,
+            to_offset,
+            length,
+            flags,
+        )?;
+        self.may_write(copied as u64).inspect_err(|_| self.room.store(0, Relaxed)).map(|()| copied)
     }
 
     fn open(
@@ -200,6 +233,7 @@ mod tests {
                 Config { root_dir: share.to_str().unwrap().to_owned(), ..Config::default() };
             let guard = Guard {
                 versions: Versions::default(),
+                room: 0.into(),
                 inner: PassthroughFs::new(config).unwrap(),
                 only: only.map(CStr::to_owned),
             };

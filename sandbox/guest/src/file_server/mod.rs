@@ -12,9 +12,8 @@ use std::io;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::net::{UnixListener, UnixStream};
-use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::Command;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -46,10 +45,16 @@ struct Settings {
     unchanging: bool,
     /// Whose the caller's files are in the guest.
     owner: (u32, u32),
+    /// How many bytes can be written.
+    room: u64,
 }
 
 /// The server's command, and a socket that is connected to it.
-pub(crate) fn command(share: &Share, plan: &Plan) -> io::Result<(Command, OwnedFd)> {
+pub(crate) fn command(
+    share: &Share,
+    plan: &Plan,
+    room: Option<u64>,
+) -> io::Result<(Command, OwnedFd)> {
     // The socket has a name only for a moment, and a short one however long the folder's is.
     let folder = tempfile::tempdir()?;
     let handle = std::fs::File::open(folder.path())?;
@@ -59,21 +64,20 @@ pub(crate) fn command(share: &Share, plan: &Plan) -> io::Result<(Command, OwnedF
     let settings = Settings {
         writable: share.mode == MountMode::ReadWrite,
         unchanging: share.is_system,
+        room: room.unwrap_or(u64::MAX),
         owner: if share.is_system { (0, 0) } else { (plan.user.uid, plan.user.gid) },
     };
-    let mut command = Command::new("/proc/self/exe");
+    let mut command = porthole_confine::helper(SUBCOMMAND);
     command
-        .arg0("porthole")
-        .arg(SUBCOMMAND)
         .arg(serde_json::to_string(&settings)?)
-        .arg(&share.source);
-    command.env_clear().stdin(OwnedFd::from(listener)).stdout(Stdio::null());
+        .arg(&share.source)
+        .stdin(OwnedFd::from(listener));
     Ok((command, socket.into()))
 }
 
 /// Serves the connection that waits on standard input, until QEMU hangs up.
 pub fn serve(settings: &str, source: OsString) -> io::Result<()> {
-    let Settings { writable, unchanging, owner } = serde_json::from_str(settings)?;
+    let Settings { writable, unchanging, owner, room } = serde_json::from_str(settings)?;
     let source = PathBuf::from(source);
     let (folder, only) = match (source.parent(), source.file_name()) {
         (Some(folder), Some(name)) if source.is_file() => {
@@ -105,12 +109,22 @@ pub fn serve(settings: &str, source: OsString) -> io::Result<()> {
     };
     match writable {
         true => run(
-            Guard { inner: PassthroughFs::new(config)?, only, versions: Default::default() },
+            Guard {
+                inner: PassthroughFs::new(config)?,
+                only,
+                versions: Default::default(),
+                room: room.into(),
+            },
             &source,
             writable,
         ),
         false => run(
-            Guard { inner: PassthroughFsRo::new(config)?, only, versions: Default::default() },
+            Guard {
+                inner: PassthroughFsRo::new(config)?,
+                only,
+                versions: Default::default(),
+                room: room.into(),
+            },
             &source,
             writable,
         ),

@@ -1,0 +1,60 @@
+//! `porthole policy`, `freeze`, `thaw` and `kill`.
+
+use std::io::{Write, stdout};
+
+use anyhow::Result;
+use clap::{Args, Subcommand};
+use porthole_policy::Policy;
+use porthole_runtime::Response;
+
+use crate::places::Places;
+use crate::{say, values};
+
+#[derive(Subcommand)]
+pub enum PolicyCommand {
+    /// Print the policy that some sessions needed
+    Suggest {
+        /// Each an id, the start of one, a name, or `last`
+        #[arg(required = true, value_name = "SESSION")]
+        sessions: Vec<String>,
+    },
+    /// Name a policy file's first mistake, or print the policy as it is understood
+    Check {
+        #[arg(value_name = "FILE", value_parser = values::policy)]
+        policy: Box<Policy>,
+    },
+}
+
+#[derive(Args)]
+pub struct ResponseArguments {
+    /// An id, the start of one, a name, or `last`
+    session: String,
+    /// Why, for the record
+    #[arg(long, value_name = "TEXT", value_parser = values::words)]
+    reason: Option<String>,
+}
+
+pub fn policy(places: &Places, command: PolicyCommand) -> Result<()> {
+    let text = match command {
+        PolicyCommand::Check { policy } => policy.to_toml(),
+        PolicyCommand::Suggest { sessions } => {
+            let engine = places.engine()?;
+            let sessions =
+                sessions.iter().map(|it| engine.find_session(it)).collect::<Result<Vec<_>, _>>()?;
+            porthole_replay::suggest_policy(&engine, &sessions)?
+        }
+    };
+    Ok(write!(stdout(), "{}", porthole_schema::text::printable_lines(&text))?)
+}
+
+pub fn respond(places: &Places, response: Response, arguments: &ResponseArguments) -> Result<()> {
+    let session = places.engine()?.find_session(&arguments.session)?;
+    say(
+        &match (response.give(&places.keeper(), &session, arguments.reason.as_deref())?, response) {
+            (true, _) => format!("session {session} is {}", response.participle()),
+            (false, Response::Thaw) => format!("session {session} was not frozen"),
+            (false, _) => format!("session {session} was {} already", response.participle()),
+        },
+    );
+    Ok(())
+}

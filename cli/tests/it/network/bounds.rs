@@ -1,0 +1,83 @@
+//! The limits and denials that are set in the guest.
+
+use super::{fired, lines};
+use crate::lab::{Lab, fail};
+
+const POLICY: &str = "[limits]\ncpus = 0.9\nmemory = '128MiB'\nprocesses = 12\ndisk = '4MiB'
+[deny]\nsyscalls = ['uname']\npaths = ['/workspace/.env', '/workspace/private', '~/.aws']\nwrites = ['/workspace/hooks']";
+
+const SCRIPT: &str = r#"
+try() { name=$1; shift; if "$@" > /dev/null 2>&1; then echo "$name works"; else echo "$name fails"; fi; }
+try uname uname
+try file cat .env
+try link cat link
+try folder cat private/key
+try home mkdir ~/.aws/config
+try rename mv .env moved
+try unmount umount .env
+try remount mount -t virtiofs share2 /mnt
+try hook cp /bin/true hooks/new
+try read_hook cat hooks/old
+try beside cp hooks/old beside
+try small dd if=/dev/zero of=/tmp/small bs=1M count=1
+for place in /tmp ~ /workspace; do try large dd if=/dev/zero of=$place/large bs=1M count=5; rm $place/large; done
+try memory dd if=/dev/zero of=/dev/null bs=200M count=1
+echo "cpus $(nproc) $(cat /sys/fs/cgroup/workload/cpu.max)"
+try forks sh -c 'for n in $(seq 20); do sleep 9 & done'
+"#;
+
+#[test]
+fn root_in_a_guest_meets_each_limit_and_denial() {
+    let lab = Lab::new();
+    lab.write("policy.toml", POLICY);
+    [".env", "private/key", "hooks/old"].iter().for_each(|name| lab.write(name, "decoy"));
+    std::os::unix::fs::symlink(".env", lab.workspace().join("link")).unwrap();
+    let printed = lab.record(&["--policy", "policy.toml", "--user=0"], SCRIPT);
+    let working = Vec::from_iter(printed.lines().filter(|line| !line.ends_with(" fails")));
+    assert_eq!(
+        (working, printed.lines().count()),
+        (vec!["read_hook works", "beside works", "small works", "cpus 1 90000 100000"], 18)
+    );
+
+    assert_eq!(
+        lines(
+            &lab,
+            "select distinct op, path from files where detail = 'denied by the policy' and path != '/root/.aws' order by 2, 1"
+        ),
+        [
+            "mkdir /root/.aws/config",
+            "open /workspace/.env",
+            "open /workspace/hooks/new",
+            "open /workspace/private/key"
+        ]
+    );
+    assert!(
+        lab.count(
+            "syscalls where name = 'uname' and errno = 1 and detail like 'denied by seccomp%'"
+        ) > 0
+    );
+    assert_eq!(
+        lines(
+            &lab,
+            "select split_part(reason, ':', 1) from lifecycle where event = 'limit' order by seq"
+        ),
+        ["memory", "processes"]
+    );
+    assert!(
+        ["path_denied", "seccomp_denial"]
+            .iter()
+            .all(|rule| fired(&lab).contains(&(*rule).to_owned()))
+    );
+}
+
+#[test]
+fn a_session_is_killed_at_its_time_limit() {
+    let lab = Lab::new();
+    lab.write("policy.toml", "[limits]\ntime = '1s'");
+    fail(
+        &mut lab.shell(&["--policy", "policy.toml", "--local"], "sleep 600"),
+        137,
+        "it reached its time limit of 1s",
+    );
+    assert_eq!(lines(&lab, "select exit_code, complete from sessions"), ["137 true"]);
+}

@@ -1,0 +1,211 @@
+//! The policy as TOML, read so that every mistake has its line.
+
+use std::net::{IpAddr, SocketAddr};
+use std::time::Duration;
+
+use porthole_schema::Severity;
+use serde::{Deserialize, Serialize, Serializer};
+use toml::Spanned;
+
+use crate::{Deny, Egress, Limits, Mode, Policy, Response};
+
+type Text = Spanned<String>;
+
+#[derive(Debug)]
+pub struct Mistake {
+    pub line: usize,
+    pub why: String,
+}
+
+/// Declares tables in which every key is optional, and no other is allowed.
+macro_rules! sections {
+    ($($name:ident { $($key:ident: $kind:ty,)* })*) => {$(
+        #[derive(Default, Deserialize)]
+        #[serde(default, deny_unknown_fields, expecting = "a [section]")]
+        struct $name { $($key: $kind,)* }
+    )*};
+}
+
+sections! {
+    File { mode: Option<Spanned<Mode>>, egress: EgressKeys, limits: LimitKeys, deny: DenyKeys, response: ResponseKeys, }
+    EgressKeys { mode: Option<Mode>, allow: Vec<Text>, lookup: Vec<Text>, resolver: Option<Text>, }
+    LimitKeys { cpus: Option<Spanned<f64>>, memory: Option<Text>, processes: Option<Spanned<i64>>, disk: Option<Text>, time: Option<Text>, }
+    DenyKeys { syscalls: Vec<Text>, paths: Vec<Text>, writes: Vec<Text>, }
+    ResponseKeys { freeze: Option<Text>, kill: Option<Text>, }
+}
+
+struct Source<'a>(&'a str);
+
+impl Source<'_> {
+    fn mistake(&self, offset: usize, why: impl Into<String>) -> Mistake {
+        let line = 1 + self.0.bytes().take(offset).filter(|&byte| byte == b'\n').count();
+        Mistake { line, why: why.into() }
+    }
+
+    fn all<T, U>(
+        &self,
+        values: impl IntoIterator<Item = Spanned<T>>,
+        read: impl Fn(T) -> Result<U, String>,
+    ) -> Result<Vec<U>, Mistake> {
+        let one = |value: Spanned<T>| {
+            let offset = value.span().start;
+            read(value.into_inner()).map_err(|why| self.mistake(offset, why))
+        };
+        values.into_iter().map(one).collect()
+    }
+
+    fn one<T, U>(
+        &self,
+        value: Option<Spanned<T>>,
+        read: impl Fn(T) -> Result<U, String>,
+    ) -> Result<Option<U>, Mistake> {
+        Ok(self.all(value, read)?.pop())
+    }
+}
+
+impl Policy {
+    pub fn parse(text: &str) -> Result<Self, Mistake> {
+        let source = Source(text);
+        let File { mode, egress, limits, deny, response } =
+            toml::from_str(text).map_err(|error| {
+                source.mistake(
+                    error.span().map_or(0, |span| span.start),
+                    error.message().replace("field", "key"),
+                )
+            })?;
+        let mode = source.one(mode, |mode| match egress.mode {
+            Some(other) if other != mode => Err("[egress] has another mode".to_owned()),
+            _ => Ok(mode),
+        })?;
+        Ok(Self {
+            egress: Egress {
+                mode: mode.or(egress.mode).unwrap_or_default(),
+                allow: source.all(egress.allow, |it| it.parse())?,
+                lookup: source.all(egress.lookup, |it| it.parse())?,
+                resolver: source.one(egress.resolver, resolver)?,
+            },
+            limits: Limits {
+                cpus: source.one(limits.cpus, |it| within(it, 0.01, 255.0, "cpus"))?,
+                memory: source.one(limits.memory, |it| size(&it, 16))?,
+                processes: source
+                    .one(limits.processes, |it| Ok(within(it, 1, 1 << 22, "processes")? as u32))?,
+                disk: source.one(limits.disk, |it| size(&it, 1))?,
+                time: source.one(limits.time, time)?,
+            },
+            deny: Deny {
+                syscalls: source.all(deny.syscalls, syscall)?,
+                paths: source.all(deny.paths, path)?,
+                writes: source.all(deny.writes, path)?,
+            },
+            response: Response {
+                freeze: source.one(response.freeze, |it| it.parse())?,
+                kill: source.one(response.kill, |it| it.parse())?,
+            },
+        })
+    }
+}
+
+fn within<T: PartialOrd + std::fmt::Display>(
+    value: T,
+    least: T,
+    most: T,
+    key: &str,
+) -> Result<T, String> {
+    let why = format!("`{key}` goes from {least} to {most}");
+    if least <= value && value <= most { Ok(value) } else { Err(why) }
+}
+
+fn size(text: &str, least_mib: u64) -> Result<u64, String> {
+    match crate::size(text)? {
+        bytes if (least_mib << 20..=1 << 50).contains(&bytes) => Ok(bytes),
+        _ => Err(format!("`{text}` is not from {least_mib}MiB to 1PiB")),
+    }
+}
+
+fn time(text: String) -> Result<Duration, String> {
+    let time = humantime::parse_duration(&text).ok().filter(|time| !time.is_zero());
+    time.ok_or_else(|| format!("`{text}` is not a length of time, such as 90s or 2h"))
+}
+
+fn resolver(text: String) -> Result<SocketAddr, String> {
+    let address = text.parse::<IpAddr>().map(|ip| (ip, 53).into()).or(text.parse());
+    address.map_err(|_| format!("`{text}` is not an address, with or without a port"))
+}
+
+fn syscall(name: String) -> Result<String, String> {
+    match name.parse::<syscalls::x86_64::Sysno>() {
+        Ok(syscalls::x86_64::Sysno::execve) => {
+            Err("without `execve`, the command itself could not start".to_owned())
+        }
+        Ok(_) => Ok(name),
+        Err(()) => Err(format!("x86-64 has no system call `{name}`")),
+    }
+}
+
+fn path(text: String) -> Result<String, String> {
+    let path = text.trim_end_matches("/**").trim_end_matches('/');
+    if !path.starts_with('/') && !path.starts_with("~/") {
+        Err(format!("`{text}` is not a path in the guest, such as /workspace/.env or ~/.ssh"))
+    } else if path.contains(['*', '?', '\0'])
+        || path.split('/').skip(1).any(|it| matches!(it, "" | "." | ".."))
+    {
+        Err(format!("`{text}` must name one file or folder, with no pattern and no `..`"))
+    } else {
+        Ok(path.to_owned())
+    }
+}
+
+pub fn bytes<S: Serializer>(bytes: &Option<u64>, to: S) -> Result<S::Ok, S::Error> {
+    bytes
+        .map(|it| if it % (1 << 20) == 0 { format!("{}MiB", it >> 20) } else { it.to_string() })
+        .serialize(to)
+}
+
+pub fn duration<S: Serializer>(time: &Option<Duration>, to: S) -> Result<S::Ok, S::Error> {
+    time.map(|it| humantime::format_duration(it).to_string()).serialize(to)
+}
+
+pub fn severity<S: Serializer>(severity: &Option<Severity>, to: S) -> Result<S::Ok, S::Error> {
+    severity.map(Severity::name).serialize(to)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_policy_reads_back_as_itself() {
+        let text = "mode = 'audit'\n[egress]\nallow = ['A.example:443', '*']\nlookup = ['*.test']\nresolver = '::1'\n\
+            [limits]\ncpus = 2\nmemory = '1G'\nprocesses = 9\ndisk = '1.5MiB'\ntime = '90s'\n\
+            [deny]\nsyscalls = ['ptrace']\npaths = ['~/.ssh/']\nwrites = ['/a/**']\n[response]\nkill = 'high'\n";
+        let policy = Policy::parse(text).unwrap();
+        assert_eq!((policy.limits.memory, policy.egress.mode), (Some(1 << 30), Mode::Audit));
+        assert_eq!(Policy::parse(&policy.to_toml()).unwrap(), policy);
+        assert_eq!(
+            Policy::parse(&text.replace('\n', " # note\r\n")).unwrap().digest(),
+            policy.digest()
+        );
+    }
+
+    #[test]
+    fn each_mistake_has_its_line() {
+        for (text, line, words) in [
+            ("[egress]\n\nalow = []", 3, "unknown key `alow`, expected one of `mode`, `allow`"),
+            ("# a\n[egres]", 2, "unknown key `egres`"),
+            ("[egress]\nallow = [\n'a:1',\n'10.0.0.300:1']", 4, "is not an address"),
+            ("[egress]\nallow = 'a:1'", 2, "expected a sequence"),
+            ("[egress]\nmode = 'audi'", 2, "expected `enforce` or `audit`"),
+            ("[egress]\nallow = [“a:1”]", 2, "quote"),
+            ("[limits]\nmemory = '512'", 2, "is not from 16MiB"),
+            ("[limits]\ncpus = nan", 2, "`cpus` goes from"),
+            ("[limits]\ntime = '5'", 2, "is not a length of time"),
+            ("[deny]\nsyscalls = ['ptrase']", 2, "no system call `ptrase`"),
+            ("[deny]\npaths = ['.env']", 2, "is not a path in the guest"),
+            ("[deny]\npaths = ['/a/*.pem']", 2, "no pattern"),
+            ("[response]\nkill = 'grave'", 2, "expected one of"),
+        ] {
+            let mistake = Policy::parse(text).unwrap_err();
+            assert!(mistake.line == line && mistake.why.contains(words), "{text}: {mistake:?}");
+        }
+    }
+}

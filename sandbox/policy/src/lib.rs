@@ -1,0 +1,128 @@
+//! What a workload may do. `docs/policy.md` describes the file.
+
+mod entry;
+mod file;
+mod ranges;
+
+use std::net::SocketAddr;
+use std::time::Duration;
+
+pub use entry::{Entry, HOST_NAME, Host, Pattern};
+pub use file::Mistake;
+use porthole_schema::Severity;
+pub use ranges::{is_public, is_within_special_range};
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+pub struct Policy {
+    pub egress: Egress,
+    #[serde(skip_serializing_if = "is_default")]
+    pub limits: Limits,
+    #[serde(skip_serializing_if = "is_default")]
+    pub deny: Deny,
+    #[serde(skip_serializing_if = "is_default")]
+    pub response: Response,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Egress {
+    pub mode: Mode,
+    pub allow: Vec<Entry>,
+    /// Names that may be looked up, and not dialled.
+    pub lookup: Vec<Pattern>,
+    pub resolver: Option<SocketAddr>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Mode {
+    #[default]
+    Enforce,
+    Audit,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+pub struct Limits {
+    pub cpus: Option<f64>,
+    #[serde(serialize_with = "file::bytes")]
+    pub memory: Option<u64>,
+    pub processes: Option<u32>,
+    #[serde(serialize_with = "file::bytes")]
+    pub disk: Option<u64>,
+    #[serde(serialize_with = "file::duration")]
+    pub time: Option<Duration>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+pub struct Deny {
+    pub syscalls: Vec<String>,
+    /// Each starts with `/` or `~/`.
+    pub paths: Vec<String>,
+    pub writes: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+pub struct Response {
+    #[serde(serialize_with = "file::severity")]
+    pub freeze: Option<Severity>,
+    #[serde(serialize_with = "file::severity")]
+    pub kill: Option<Severity>,
+}
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
+
+impl Policy {
+    /// A file that means the same, however the policy was written.
+    pub fn to_toml(&self) -> String {
+        toml::to_string_pretty(self).expect("TOML has all of its types")
+    }
+
+    pub fn digest(&self) -> String {
+        blake3::hash(self.to_toml().as_bytes()).to_hex().to_string()
+    }
+
+    /// Whether it asks for something that only a guest can give.
+    pub fn needs_guest(&self) -> bool {
+        let Self { egress, limits, deny, .. } = self;
+        !(is_default(egress) && is_default(deny) && is_default(&Limits { time: None, ..*limits }))
+    }
+}
+
+impl Egress {
+    pub fn needs_network(&self) -> bool {
+        self.mode == Mode::Audit || !self.allow.is_empty() || !self.lookup.is_empty()
+    }
+
+    pub fn has_names(&self) -> bool {
+        !self.lookup.is_empty() || self.allow.iter().any(|it| matches!(it.host, Host::Name(_)))
+    }
+
+    pub fn allows_lookup(&self, name: &str) -> bool {
+        let covers = |entry: &Entry| match &entry.host {
+            Host::AnyPublic => true,
+            Host::Name(pattern) => pattern.matches(name),
+            Host::Network(_) => false,
+        };
+        self.allow.iter().any(covers) || self.lookup.iter().any(|pattern| pattern.matches(name))
+    }
+}
+
+impl Deny {
+    /// On x86-64.
+    pub fn syscall_numbers(&self) -> Vec<u32> {
+        let known =
+            self.syscalls.iter().filter_map(|name| name.parse::<syscalls::x86_64::Sysno>().ok());
+        known.map(|call| call.id() as u32).collect()
+    }
+}
+
+/// Bytes. As for QEMU and Docker, every unit is a power of 1,024.
+pub fn size(text: &str) -> Result<u64, String> {
+    let number = text.to_ascii_lowercase();
+    let number = number.trim_end_matches('b').trim_end_matches('i');
+    let unit = if number.ends_with(|last: char| last.is_ascii_digit()) { "" } else { "ib" };
+    let size = format!("{number}{unit}").parse::<bytesize::ByteSize>();
+    size.map(|size| size.as_u64()).map_err(|_| "expected a size, such as 512MiB or 4GiB".to_owned())
+}

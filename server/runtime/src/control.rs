@@ -1,0 +1,140 @@
+//! How another command reaches a running session: by a socket in the store, which is as private as the record.
+
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Read, Write};
+use std::os::fd::AsRawFd;
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::path::PathBuf;
+use std::sync::mpsc::Sender;
+use std::time::Duration;
+
+use porthole_schema::SessionId;
+use porthole_store::{Keeper, Store};
+use serde::{Deserialize, Serialize};
+
+use crate::Error;
+use crate::helm::Signal;
+
+const ORDER_BYTES: u64 = 1 << 20;
+const PATIENCE: Duration = Duration::from_secs(120);
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Response {
+    Freeze,
+    Thaw,
+    Kill,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Order {
+    pub response: Response,
+    /// `None` for the policy.
+    pub actor: Option<String>,
+    pub reason: Option<String>,
+}
+
+/// Whoever gave an order, and waits to hear whether it changed anything.
+pub struct Caller(UnixStream);
+
+/// The socket goes when this is dropped.
+pub struct Door(PathBuf);
+
+impl Response {
+    pub fn name(self) -> &'static str {
+        ["freeze", "thaw", "kill"][self as usize]
+    }
+
+    pub fn participle(self) -> &'static str {
+        ["frozen", "thawed", "killed"][self as usize]
+    }
+
+    /// Says whether it changed anything. A kill returns once the session has ended.
+    pub fn give(
+        self,
+        keeper: &Keeper,
+        session: &SessionId,
+        reason: Option<&str>,
+    ) -> Result<bool, Error> {
+        let ended = || Error::Request(format!("session {session} is not running"));
+        let mut stream =
+            at(keeper.store, session, |path| UnixStream::connect(path)).map_err(|_| ended())?;
+        stream.set_read_timeout(Some(PATIENCE))?;
+        let order = Order {
+            response: self,
+            actor: Some(keeper.actor.clone()),
+            reason: reason.map(str::to_owned),
+        };
+        let mut answer = String::new();
+        let asked =
+            writeln!(stream, "{}", serde_json::to_string(&order).map_err(io::Error::other)?);
+        match asked.and_then(|()| stream.read_to_string(&mut answer)) {
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock && answer.is_empty() => {
+                return Err(io::Error::other(format!(
+                    "session {session} does not answer; its `run` may be stopped"
+                ))
+                .into());
+            }
+            _ => {}
+        }
+        let has_changed = answer.parse().map_err(|_| ended())?;
+        if has_changed {
+            keeper.responded(self.name(), session, reason)?;
+        }
+        Ok(has_changed)
+    }
+}
+
+impl Caller {
+    pub fn tell(&mut self, has_changed: bool) {
+        let _ = write!(self.0, "{has_changed}");
+    }
+}
+
+/// A socket's name must be short, however long the store's is.
+fn at<T>(
+    store: &Store,
+    session: &SessionId,
+    use_it: impl FnOnce(&str) -> io::Result<T>,
+) -> io::Result<T> {
+    let folder = File::open(store.control_socket(session).with_file_name(""))?;
+    use_it(&format!("/proc/self/fd/{}/{session}", folder.as_raw_fd()))
+}
+
+impl Door {
+    pub fn open(store: &Store, session: &SessionId, helm: Sender<Signal>) -> io::Result<Self> {
+        let path = store.control_socket(session);
+        porthole_store::make_parent(&path)?;
+        // Those of runs that were killed. One that is new may not be listening yet.
+        for entry in path.with_file_name("").read_dir()?.flatten() {
+            let is_old = entry
+                .metadata()
+                .and_then(|it| it.modified())
+                .is_ok_and(|it| it.elapsed().is_ok_and(|age| age > PATIENCE));
+            let other = SessionId::from(&*entry.file_name().to_string_lossy());
+            if is_old
+                && at(store, &other, |path| UnixStream::connect(path))
+                    .is_err_and(|it| it.kind() == io::ErrorKind::ConnectionRefused)
+            {
+                let _ = std::fs::remove_file(entry.path());
+            }
+        }
+        let listener = at(store, session, |path| UnixListener::bind(path))?;
+        std::thread::spawn(move || {
+            for stream in listener.incoming().flatten() {
+                let mut line = String::new();
+                let _ = stream.set_read_timeout(Some(Duration::from_secs(2)));
+                let _ = BufReader::new((&stream).take(ORDER_BYTES)).read_line(&mut line);
+                if let Ok(order) = serde_json::from_str(&line) {
+                    let _ = helm.send(Signal::Order(order, Some(Caller(stream))));
+                }
+            }
+        });
+        Ok(Self(path))
+    }
+}
+
+impl Drop for Door {
+    fn drop(&mut self) {
+        let _ = std::fs::remove_file(&self.0);
+    }
+}

@@ -1,0 +1,82 @@
+//! Takes what a guest's network reports to the journal, and remembers what the policy lacked.
+
+use std::collections::BTreeSet;
+use std::convert::Infallible;
+use std::sync::Mutex;
+
+use porthole_abi::wire::network::{Attempt, Lookup, Report, Seen};
+use porthole_ingest::Pairing;
+use porthole_schema::SessionId;
+
+use crate::journal::Journal;
+
+const ENTRIES_SHOWN: usize = 12;
+
+/// The entries of `allow` that flows and lookups needed.
+#[derive(Default)]
+pub struct Missing {
+    of_flows: BTreeSet<String>,
+    /// Their ports are guesses.
+    of_lookups: BTreeSet<String>,
+    was_denied: bool,
+    has_more: bool,
+}
+
+/// Returns when `next` has no more.
+pub fn record(
+    mut next: impl FnMut() -> Option<Vec<Report>>,
+    session: &SessionId,
+    pairing: &Mutex<Pairing>,
+    journal: &Journal,
+) -> Missing {
+    let mut missing = Missing::default();
+    while let Some(reports) = next() {
+        reports.iter().for_each(|report| missing.note(&report.seen));
+        journal.add(|rows| {
+            let mut pairing = pairing.lock().expect("no holder panics");
+            Ok::<_, Infallible>(
+                reports.iter().map(|report| pairing.add(session, report, rows)).sum(),
+            )
+        });
+    }
+    missing
+}
+
+impl Missing {
+    fn note(&mut self, seen: &Seen) {
+        let (ruling, entries) = match seen {
+            Seen::Attempt(Attempt { ruling, .. }) => (ruling, &mut self.of_flows),
+            Seen::Lookup(Lookup { ruling, .. }) => (ruling, &mut self.of_lookups),
+            _ => return,
+        };
+        if let Some(entry) = ruling.missing.as_ref().filter(|entry| !entries.contains(*entry)) {
+            self.was_denied |= ruling.is_denied;
+            self.has_more |= entries.len() == ENTRIES_SHOWN;
+            entries.extend((entries.len() < ENTRIES_SHOWN).then(|| entry.clone()));
+        }
+    }
+
+    pub fn advice(&self) -> Option<String> {
+        let is_dialled = |entry: &&String| {
+            let name = entry.trim_end_matches(|it: char| it.is_ascii_digit());
+            self.of_flows.iter().any(|dialled| dialled.starts_with(name))
+        };
+        let guessed = Vec::from_iter(self.of_lookups.iter().filter(|entry| !is_dialled(entry)));
+        let option =
+            |entry: &String| format!("--allow {}", shlex::try_quote(entry).unwrap_or_default());
+        let options =
+            Vec::from_iter(self.of_flows.iter().chain(guessed.iter().copied()).map(option));
+        let start = if self.was_denied {
+            "the policy denied what needs"
+        } else {
+            "but for audit mode, the policy would deny what needs"
+        };
+        let guess = if guessed.is_empty() {
+            ""
+        } else {
+            "\nwhere a name was only looked up, its port is a guess"
+        };
+        let more = if self.has_more { "\n`porthole policy suggest last` has the rest" } else { "" };
+        (!options.is_empty()).then(|| format!("{start} {}{guess}{more}", options.join(" ")))
+    }
+}

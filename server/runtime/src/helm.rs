@@ -1,0 +1,160 @@
+//! Freezes, thaws and kills a session, on a person's order or the policy's. It never waits for the
+//! guest or the disk.
+
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::mpsc::{Receiver, Sender};
+use std::time::{Duration, Instant};
+
+use nix::sys::signal::{Signal::SIGCONT, Signal::SIGSTOP};
+use nix::unistd::Pid;
+use porthole_abi::wire::ToSensor;
+use porthole_rules::Judgement;
+use porthole_schema::tables::Lifecycle;
+use porthole_schema::{Origin, SessionId};
+
+use crate::control::{Caller, Order, Response};
+use crate::journal::Journal;
+use crate::outbox::Outbox;
+
+const TICK: Duration = Duration::from_millis(500);
+/// How long the sensor gets to kill the workload and report the rest, before the guest itself is stopped.
+const KILL_GRACE: Duration = Duration::from_secs(3);
+
+pub enum Signal {
+    Order(Order, Option<Caller>),
+    End,
+}
+
+/// What the rest of a session needs to know of the helm.
+#[derive(Default)]
+pub struct Standing {
+    pub is_frozen: AtomicBool,
+    pub is_killed: AtomicBool,
+    /// Why the sandbox must go now, whatever its sensor has yet to say.
+    pub fatal: OnceLock<String>,
+}
+
+pub struct Helm<'a> {
+    pub session: &'a SessionId,
+    /// `None` for `--local`, whose sensor is trusted to do as it is told.
+    pub vmm: Option<Pid>,
+    pub time_limit: Option<Duration>,
+    pub standing: &'a Standing,
+    pub journal: &'a Journal,
+    pub outbox: &'a Outbox,
+    pub note: fn(&str),
+}
+
+/// Gives the orders that a policy asks for.
+pub fn responder(policy: porthole_policy::Response, helm: Sender<Signal>) -> impl Fn(&Judgement) {
+    move |judgement| {
+        let Some(worst) = judgement.active().max_by_key(|finding| finding.rule().severity) else {
+            return;
+        };
+        let steps = [(Response::Kill, policy.kill), (Response::Freeze, policy.freeze)];
+        if let Some((response, _)) =
+            steps.into_iter().find(|(_, least)| least.is_some_and(|it| worst.rule().severity >= it))
+        {
+            let reason = format!(
+                "finding {} of the rule {} is {}",
+                worst.id,
+                worst.rule().id,
+                worst.rule().severity.name()
+            );
+            let _ = helm
+                .send(Signal::Order(Order { response, actor: None, reason: Some(reason) }, None));
+        }
+    }
+}
+
+impl Helm<'_> {
+    /// `tick` is told how long the workload has run since its last call. Gives those who wait for the session's end.
+    pub fn steer(&self, signals: Receiver<Signal>, mut tick: impl FnMut(Duration)) -> Vec<Caller> {
+        let (start, mut last_tick, mut killed, mut waiting) =
+            (Instant::now(), Instant::now(), None, Vec::new());
+        loop {
+            let (order, mut caller) = match signals.recv_timeout(TICK) {
+                Ok(Signal::End) => return waiting,
+                Ok(Signal::Order(order, caller)) => (Some(order), caller),
+                Err(_) => {
+                    let reason = |limit| {
+                        format!(
+                            "it reached its time limit of {}",
+                            humantime::format_duration(limit)
+                        )
+                    };
+                    let limit = self.time_limit.filter(|limit| start.elapsed() >= *limit);
+                    (
+                        limit.map(|it| Order {
+                            response: Response::Kill,
+                            actor: None,
+                            reason: Some(reason(it)),
+                        }),
+                        None,
+                    )
+                }
+            };
+            if let Some(order) = order {
+                let told = self.obey(&order);
+                caller.iter_mut().for_each(|caller| caller.tell(told.is_some()));
+                if order.response == Response::Kill {
+                    killed = killed.or(told.map(|told| (Instant::now(), told)));
+                    waiting.extend(caller);
+                }
+            }
+            // A frozen guest is not woken to be asked.
+            if let (Some(vmm), Some((since, told))) = (self.vmm, &killed)
+                && (since.elapsed() >= KILL_GRACE || self.standing.is_frozen.load(SeqCst))
+                && self.standing.fatal.get().is_none()
+            {
+                let _ = nix::sys::signal::kill(vmm, SIGSTOP);
+                let _ = self.standing.fatal.set(format!(
+                    "the guest was stopped before it had reported everything: it was {told}"
+                ));
+            }
+            // At most a tick, so that time spent suspended does not count.
+            let ran = std::mem::replace(&mut last_tick, Instant::now()).elapsed().min(2 * TICK);
+            tick(if self.standing.is_frozen.load(SeqCst) { Duration::ZERO } else { ran });
+        }
+    }
+
+    /// Says what was done, if anything.
+    fn obey(&self, Order { response, actor, reason }: &Order) -> Option<String> {
+        let (Standing { is_frozen, is_killed, .. }, freezes) =
+            (self.standing, *response == Response::Freeze);
+        match (response, self.vmm) {
+            _ if is_killed.load(SeqCst) => return None,
+            (Response::Kill, _) => {
+                is_killed.store(true, SeqCst);
+                self.outbox.send(ToSensor::Kill);
+            }
+            _ if is_frozen.swap(freezes, SeqCst) == freezes => return None,
+            (_, Some(vmm)) => {
+                nix::sys::signal::kill(vmm, if freezes { SIGSTOP } else { SIGCONT }).ok()?
+            }
+            (_, None) => self.outbox.send(ToSensor::Freeze(freezes)),
+        }
+        let row = Lifecycle {
+            event: response.name(),
+            owner: actor.as_deref(),
+            reason: reason.as_deref(),
+            ..Lifecycle::default()
+        };
+        self.journal.add_at_once(|rows| rows.push(Origin::host_now(), row));
+        let because = reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default();
+        let told = format!(
+            "{} by {}{because}",
+            response.participle(),
+            actor.as_deref().unwrap_or("the policy")
+        );
+        let id = self.session.as_str();
+        let next = if freezes {
+            format!("; next, `porthole thaw {id:.8}` or `porthole kill {id:.8}`")
+        } else {
+            String::new()
+        };
+        (self.note)(&format!("the session is {told}{next}"));
+        Some(told)
+    }
+}
