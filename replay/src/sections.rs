@@ -59,7 +59,7 @@ pub fn peers(engine: &Engine) -> Result<Section, Error> {
         select
             concat_ws(' ', coalesce(exe, '(no process reported)'), case direction when 'out' then '->' else '<-' end, nullif(protocol, 'unknown'), peer, port, 'DENIED (' || denial || ')')
                 || case when errno = 0 and denial is null and not bool_or(is_uncounted) then concat(', ', sum(bytes_out), ' bytes out, ', sum(bytes_in), ' in') else '' end as text,
-            count(*) as times, errno, protocol = 'unix' as is_local, min(seq) as first
+            count(*) as times, errno, denial is null as is_allowed, protocol = 'unix' as is_local, min(seq) as first
         from (
             select exe, direction, protocol, errno, bytes_out, bytes_in, seq,
                 witness = 'import' and bytes_out + bytes_in = 0 as is_uncounted, coalesce(domain || ' (' || remote_ip || ')', remote_ip, socket_path) as peer,
@@ -68,14 +68,16 @@ pub fn peers(engine: &Engine) -> Result<Section, Error> {
             from flows
             -- The C library asks for this daemon at every lookup of a user or a host.
             where not (errno = 2 and coalesce(socket_path, '') = '/var/run/nscd/socket')
+                -- It also connects to each address of a name, to sort them, and sends nothing.
+                and not (protocol = 'udp' and op = 'connect' and witnesses = ['guest'] and errno = 0 and bytes_out + bytes_in = 0)
         )
         group by exe, direction, protocol, peer, port, errno, denial";
-    section(engine, "Connections", "flows", sql, "is_local, first")
+    section(engine, "Connections", "flows", sql, "is_allowed, is_local, first")
 }
 
 pub fn lookups(engine: &Engine) -> Result<Section, Error> {
     let sql = "
-        select concat(name, ': ', coalesce(max(nullif(array_to_string(answers, ' '), '')), replace(min(outcome), '_', ' '))) as text, min(seq) as first
+        select concat(name, ': ', coalesce(string_agg(distinct nullif(array_to_string(answers, ' '), ''), ' '), replace(min(outcome), '_', ' '))) as text, min(seq) as first
         from dns group by name";
     section(engine, "Names looked up", "dns", sql, "first")
 }

@@ -31,6 +31,8 @@ const EAGAIN: i64 = 11;
 const EISCONN: i64 = 106;
 const EALREADY: i64 = 114;
 const EINPROGRESS: i64 = 115;
+const ECONNABORTED: i32 = 103;
+const ECONNREFUSED: i32 = 111;
 const ECANCELED: i32 = 125;
 const ERESTARTSYS: i64 = 512;
 const MSG_PEEK: u64 = 2;
@@ -304,9 +306,12 @@ pub fn on_tcp_state(context: BtfTracePointContext) -> i32 {
     tracked.attempt = Attempt::Settled;
     let errno = match read::<i32>(sock + at!(sock_error)) {
         _ if state == TCP_ESTABLISHED => 0,
-        // No SYN was queued, so `connect` itself is failing, and will return the reason.
-        0 if read::<u32>(sock + at!(sock_queued)) == 0 => return 0,
-        0 => ECANCELED,
+        0 if read::<u32>(sock + at!(sock_queued)) != 0 => ECANCELED,
+        // No SYN was sent, so `connect` itself is failing, and will return the reason.
+        0 if read::<u32>(sock + at!(tcp_segments_out)) == 0 => return 0,
+        // It failed, and another processor has taken the error already. Only a reset is a segment.
+        0 if read::<u32>(sock + at!(tcp_segments_in)) != 0 => ECONNREFUSED,
+        0 => ECONNABORTED,
         errno => {
             tracked.attempt = Attempt::FailureUnread;
             errno

@@ -47,6 +47,7 @@ fn root_in_a_guest_meets_each_limit_and_denial() {
         [
             "mkdir /root/.aws/config",
             "open /workspace/.env",
+            "rename /workspace/.env",
             "open /workspace/hooks/new",
             "open /workspace/private/key"
         ]

@@ -56,7 +56,7 @@ fn assert_rows_are_what_arrived(lab: &Lab, world: &World) {
 
 fn only_what_is_listed_gets_out(net: &str) {
     world::within(|world| {
-        let (lab, is_nat, count) = (lab(), net == "nat", lab::scaled(200, 10_000));
+        let (lab, is_nat, count) = (lab(), net == "nat", lab::scaled(600, 10_000));
         let many = format!("many={count}: {}", count / 2);
         let mut steps = vec![
             "sorted_addresses: 60",
@@ -95,6 +95,10 @@ fn only_what_is_listed_gets_out(net: &str) {
             assert!(said.contains(&format!("--allow {missing}")), "{said}");
         }
 
+        assert_eq!(
+            lines(&lab, "select reason, sum(lost) from gaps group by 1"),
+            ["packets were dropped: malformed, or not IP 19"]
+        );
         assert_rows_are_what_arrived(&lab, world);
         assert!(world.arrivals().iter().all(|it| !it.to.ip().to_string().ends_with("11")));
         assert!(world.names().iter().all(|name| !name.contains("leak")));
@@ -129,7 +133,7 @@ fn only_what_is_listed_gets_out(net: &str) {
         );
 
         let lookups = "select distinct name, protocol, outcome, cardinality(answers) from dns join flows using (flow_id)
-            where type = 'A' and name not like '%i%e.%' and flows.exe like '%python%' order by 1, 2";
+            where type = 'A' and name like '%.test' and name != 'inside.test' and flows.exe like '%python%' order by 1, 2";
         assert_eq!(
             lines(&lab, lookups),
             [
@@ -146,7 +150,7 @@ fn only_what_is_listed_gets_out(net: &str) {
             lab.count("flows where remote_ip like '10.77.1.%' and witnesses = ['guest']"),
             60
         );
-        assert_eq!(lines(&lab, "select source, sum(lost) from gaps group by 1"), ["network 19"]);
+
         assert_eq!(fired(&lab), ["egress_denied", "raw_socket", "tls_name_mismatch"]);
         let story = succeed(&mut lab.porthole(&["show"]));
         assert!(
@@ -191,7 +195,7 @@ fn a_session_reruns_cleanly_under_the_policy_that_it_suggests() {
         assert_rows_are_what_arrived(&lab, world);
 
         let suggested = succeed(&mut lab.porthole(&["policy", "suggest", "last"]));
-        let allowed = ["api.test:80", "api.test:443", "192.0.2.10:9000", "192.0.2.11:80"]
+        let allowed = ["api.test:80", "api.test:443", "api.test:9000", "192.0.2.11:80"]
             .map(|it| format!("\n    \"{it}\","));
         assert!(
             suggested.contains(&format!("allow = [{}\n]", allowed.concat()))

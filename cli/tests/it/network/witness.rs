@@ -25,7 +25,7 @@ fn blind(net: &str, then: &str, code: i32, said: &str) -> Lab {
         );
         assert_eq!(world.arrivals().len(), 2);
     });
-    let flows = "select witnesses, bytes_out, flow_id in (select flow_id from gaps where flow_id is not null) from flows where remote_port = 80 order by seq";
+    let flows = "select witnesses, bytes_out, kind is not null from flows left join gaps using (flow_id) where remote_port = 80 order by flows.seq";
     assert_eq!(lines(&lab, flows), [r#"["guest","host"] 5 false"#, r#"["host"] 5 true"#]);
     lab
 }

@@ -94,6 +94,8 @@ layout! {
         sock_protocol: "sock.sk_protocol",
         sock_error: "sock.sk_err",
         sock_queued: "sock.sk_wmem_queued",
+        tcp_segments_in: "tcp_sock.segs_in",
+        tcp_segments_out: "tcp_sock.segs_out",
         sock_local_v4: "sock.__sk_common.skc_rcv_saddr",
         sock_remote_v4: "sock.__sk_common.skc_daddr",
         sock_local_port: "inet_sock.inet_sport",
