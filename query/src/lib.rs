@@ -96,6 +96,8 @@ pub async fn plan_to_read(state: &SessionState, sql: &str) -> Result<LogicalPlan
 fn context(catalog: Catalog) -> Result<SessionContext, DataFusionError> {
     let config = SessionConfig::new()
         .with_information_schema(true)
+        // It skips rows by the greatest value so far, and takes no notice of an aggregate's `filter`.
+        .set_bool("datafusion.optimizer.enable_aggregate_dynamic_filter_pushdown", false)
         .set_bool("datafusion.sql_parser.collect_spans", true);
     // A false index could hide true rows. It is consulted only for a filter that reaches the scan.
     let mut state = SessionStateBuilder::new().with_config(config).with_default_features();

@@ -205,3 +205,15 @@ fn the_shell_survives_a_mistake_and_remembers_its_history() {
     shell.press("\x04");
     assert!(shell.child.wait().unwrap().success());
 }
+
+#[test]
+fn an_aggregate_with_a_filter_hides_no_rows_from_another() {
+    let lab = Lab::new();
+    lab.record(&["--local"], "/bin/true");
+    let query = "select max(seq) filter (where table_name = 'lifecycle') > max(seq) filter (where table_name = 'files') as later from events";
+    assert_eq!(lab.row(query)["later"], true);
+    assert!(
+        !succeed(&mut lab.porthole(&["sql", &format!("explain {query}")]))
+            .contains("DynamicFilter")
+    );
+}
