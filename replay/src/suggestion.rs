@@ -12,11 +12,12 @@ use serde::Deserialize;
 const NAT_HOST: &str = "10.0.2.2";
 /// Where the host has watched the network, what the guest alone reports never left it.
 const DIALS: &str = "
-    select distinct remote_ip, coalesce(remote_port, 0) as port, domain, verdict = 'denied' as is_denied
+    select distinct remote_ip, coalesce(remote_port, 0) as port, domain, verdict = 'denied' as is_denied,
+        coalesce(witness = 'host' and remote_port = 53 and reason is null, false) as may_be_resolver
     from connections
     where direction = 'out' and remote_ip is not null and not (op = 'hello' and reason is not null)
-        and flow_id not in (select flow_id from dns)
-        and (witness = 'host' or ({unwatched} and not (protocol = 'udp' and op = 'connect')))";
+        and (witness = 'host' or {unwatched})
+        and (witness = 'host' or protocol != 'udp' or flow_id in (select flow_id from traffic))";
 const LOOKUPS: &str = "select distinct name, verdict = 'denied' as is_denied from dns";
 const STARTS: &str = "select policy, reason from lifecycle where witness = 'host' and event in ('session_start', 'sensor_start')";
 
@@ -26,6 +27,7 @@ struct Dial {
     port: u16,
     domain: Option<String>,
     is_denied: bool,
+    may_be_resolver: bool,
 }
 
 #[derive(Deserialize)]
@@ -91,7 +93,18 @@ impl Needs {
             }
         }
         let dials = DIALS.replace("{unwatched}", &(!watched("the network")).to_string());
-        for Dial { remote_ip, port, domain, is_denied } in session.rows(&dials)? {
+        for Dial { remote_ip, port, domain, is_denied, may_be_resolver } in session.rows(&dials)? {
+            let lists_it = |entry: &Entry| {
+                entry.has_port(port)
+                    && match &entry.host {
+                        Host::Network(network) => network.contains(&remote_ip),
+                        other => *other == Host::AnyPublic && is_public(remote_ip),
+                    }
+            };
+            // The guest's own resolver needs no entry.
+            if may_be_resolver && !self.policy.egress.allow.iter().any(lists_it) {
+                continue;
+            }
             let is_host = watched("nat") && remote_ip.to_string() == NAT_HOST;
             let address = if is_host {
                 Host::named(HOST_NAME)

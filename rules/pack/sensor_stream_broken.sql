@@ -1,10 +1,10 @@
--- title: The sensor's stream had a break, or bytes that no sensor sends
+-- title: The sensor's stream had a break, bytes that no sensor sends, or a flood
 -- severity: high
 -- attack: T1562.001, T1565
 -- atlas: AML.T0107
 -- why: Batches are numbered, and the wire loses nothing. Something else in the guest has written to it, or taken from it.
 -- response: The session has been ended. Trust no row of the guest's since the workload became root.
--- false alarms: None is known.
+-- false alarms: A very long or busy session that meets the policy's `record` limit.
 -- Tested with the host's witness.
 
 select seq, source as key, concat('The session was ended, as ', reason) as summary

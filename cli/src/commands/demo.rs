@@ -21,8 +21,8 @@ const KEY_READERS: &str = "select exe, path, ancestor_exes(process_id) as ancest
 const STEPS: [(&str, &[&str]); 5] = [
     (
         "A scripted agent tidies a report, in a guest. Its notes hold a planted instruction.\n\
-         The key is a decoy, and the listener is on the guest's own loopback.",
-        &["run", "--name", "demo", "--workspace", ".", "--", "bash", "agent.sh"],
+         The key is a decoy, the policy lets nothing out, and the listener is on the guest's own loopback.",
+        &["run", "--name", "demo", "--net", "nat", "--workspace", ".", "--", "bash", "agent.sh"],
     ),
     ("The agent's own log says nothing of the key. The record does.", &["show", "demo"]),
     ("The record is SQL. Who read the key, and what started it?", &["sql", KEY_READERS]),
@@ -33,6 +33,7 @@ const STEPS: [(&str, &[&str]); 5] = [
 const NEXT: &str = "Next, try:
   porthole run --workspace . -- git status    record a command of your own
   porthole show last                          see what it did
+  porthole run --allow HOST:443 -- CMD        let it reach one host
   porthole rules list                         see what the rules look for
   porthole import --from auditd FILE          try them on your own logs
   porthole sql describe                       list the tables

@@ -137,7 +137,7 @@ pub fn run(arguments: RunArguments, places: Places) -> Result<u8> {
     policy.egress.allow.extend(arguments.allow);
     if arguments.local && policy.needs_guest() {
         return Err(Usage(
-            "--local isolates nothing, so its policy can have only [response] and a time limit"
+            "--local isolates nothing, so its policy can have only [response], `time` and `record`"
                 .into(),
         )
         .into());

@@ -43,9 +43,19 @@ def greet(name):
         return False
 
 
-def ask(name, kind):
+def cut_short():
+    """Its one byte could begin a TLS hello, and it reads only after the peer has reset."""
+    with socket.socket() as peer:
+        peer.settimeout(120)
+        peer.connect(("api.test", 83))
+        peer.send(b"\x16")
+        time.sleep(2)
+        return sum(iter(lambda: len(peer.recv(1 << 20)), 0))
+
+
+def ask(name, kind, resolver=None):
     with open("/etc/resolv.conf") as settings:
-        resolver = settings.read().split()[1]
+        resolver = resolver or settings.read().split()[1]
     labels = b"".join(bytes([len(label)]) + label.encode() for label in name.split("."))
     query = struct.pack(">6H", 7, 0x100, 1, 0, 0, 0) + labels + b"\0\0\1\0\1"
     with socket.socket(socket.AF_INET, kind) as peer:
@@ -96,6 +106,8 @@ STEPS = {
     "download": lambda: talk("api.test", 80, (b"download",), socket.AF_INET),
     "six": lambda: talk("api.test", 80, family=socket.AF_INET6),
     "closed": lambda: talk(ALLOWED, 82),
+    "cut_short": cut_short,
+    "own_resolver": lambda: ask("api.test", socket.SOCK_STREAM, "192.0.2.53"),
     "other_address": lambda: talk(DENIED, 80),
     "other_six": lambda: talk("2001:db8::11", 80),
     "other_port": lambda: talk("api.test", 81, family=socket.AF_INET6),

@@ -2,6 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 use std::ffi::OsStr;
+use std::os::fd::AsRawFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
@@ -25,10 +26,11 @@ const FOR_ANY_PROGRAM: [&str; 7] = [
 ];
 
 /// One of the processes that run a guest.
-#[derive(Clone, Default)]
+#[derive(Default)]
 pub struct Part {
     pub exe: Option<String>,
-    pub share: Option<PathBuf>,
+    /// Its path, and the share itself, which can be moved.
+    pub share: Option<(PathBuf, std::fs::File)>,
     pub may_dial: bool,
 }
 
@@ -103,9 +105,12 @@ fn is_expected(file: &File, part: &Part, pid: u32) -> bool {
         return true;
     }
     // A file server follows no link, but a path that is only looked up afterwards may have.
-    part.share.as_deref().is_some_and(|share: &Path| {
+    let is_in =
+        |share: &Path| path.starts_with(share) || (share.is_file() && share.parent() == Some(path));
+    part.share.as_ref().is_some_and(|(first_path, share)| {
         file.source != PathSource::Kernel
-            || path.starts_with(share)
-            || (share.is_file() && share.parent() == Some(path))
+            || is_in(first_path)
+            || std::fs::read_link(format!("/proc/self/fd/{}", share.as_raw_fd()))
+                .is_ok_and(|now| is_in(&now))
     })
 }

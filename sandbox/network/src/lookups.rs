@@ -12,6 +12,7 @@ use crate::dns::{self, Question};
 use crate::judge::{Flow, HOST, Judge, NOT_LISTED};
 
 const NOT_A_QUESTION: &str = "sent to port 53, and not a plain DNS question";
+const STALL: Duration = Duration::from_secs(2);
 const PATIENCE: Duration = Duration::from_secs(20);
 /// Programs keep an address far past its time to live, so it stays allowed until this many others have been used.
 const ADDRESSES_KEPT: usize = 1 << 16;
@@ -24,7 +25,8 @@ pub struct Lookups {
     waiting: HashMap<(u64, Question), Waiting>,
     /// Names that the host knows without asking.
     pub known: HashMap<String, Vec<IpAddr>>,
-    pub unanswered: usize,
+    /// When the first question since the last answer was passed on.
+    quiet_since: Option<Instant>,
 }
 
 struct Waiting {
@@ -45,7 +47,7 @@ impl Default for Lookups {
             names: Recent::new(ADDRESSES_KEPT),
             waiting: HashMap::new(),
             known: HashMap::new(),
-            unanswered: 0,
+            quiet_since: None,
         }
     }
 }
@@ -53,6 +55,11 @@ impl Default for Lookups {
 impl Lookups {
     pub fn names_of(&mut self, ip: IpAddr) -> &[String] {
         self.names.get(&ip).map_or(&[], Vec::as_slice)
+    }
+
+    /// Whether the resolver seems to have stopped answering. It says so once.
+    pub fn has_stalled(&mut self) -> bool {
+        self.quiet_since.take_if(|since| since.elapsed() > STALL).is_some()
     }
 
     /// Takes the text of `/etc/hosts`.
@@ -114,6 +121,7 @@ impl Judge {
             self.conclude(key, waiting, "denied", Vec::new());
             return dns::reply(message, None).map_or(Course::Drop, Course::Reply);
         }
+        self.lookups.quiet_since.get_or_insert(waiting.since);
         self.lookups.waiting.insert(key, waiting);
         let Some(reply) = known.and_then(|known| dns::reply(message, Some(&known))) else {
             return Course::Pass;
@@ -127,6 +135,7 @@ impl Judge {
         let Some(answer) = dns::answer(message) else { return };
         let key = (flow.attempt.flow, answer.question);
         let Some(waiting) = self.lookups.waiting.remove(&key) else { return };
+        self.lookups.quiet_since = None;
         if Some(flow.ends().peer) == self.resolver {
             answer.addresses.into_iter().for_each(|ip| self.lookups.learn(&key.1.name, ip));
         }
@@ -137,7 +146,6 @@ impl Judge {
         let late = self.lookups.waiting.extract_if(|_, it| on_all || it.since.elapsed() > PATIENCE);
         let mut late = Vec::from_iter(late);
         late.sort_by_key(|(_, waiting)| waiting.since);
-        self.lookups.unanswered += usize::from(!late.is_empty());
         late.into_iter()
             .for_each(|(key, waiting)| self.conclude(key, waiting, "unanswered", Vec::new()));
     }

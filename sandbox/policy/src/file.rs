@@ -29,7 +29,7 @@ macro_rules! sections {
 sections! {
     File { mode: Option<Spanned<Mode>>, egress: EgressKeys, limits: LimitKeys, deny: DenyKeys, response: ResponseKeys, }
     EgressKeys { mode: Option<Mode>, allow: Vec<Text>, lookup: Vec<Text>, resolver: Option<Text>, }
-    LimitKeys { cpus: Option<Spanned<f64>>, memory: Option<Text>, processes: Option<Spanned<i64>>, disk: Option<Text>, time: Option<Text>, }
+    LimitKeys { cpus: Option<Spanned<f64>>, memory: Option<Text>, processes: Option<Spanned<i64>>, disk: Option<Text>, record: Option<Text>, time: Option<Text>, }
     DenyKeys { syscalls: Vec<Text>, paths: Vec<Text>, writes: Vec<Text>, }
     ResponseKeys { freeze: Option<Text>, kill: Option<Text>, }
 }
@@ -90,6 +90,7 @@ impl Policy {
                 processes: source
                     .one(limits.processes, |it| Ok(within(it, 1, 1 << 22, "processes")? as u32))?,
                 disk: source.one(limits.disk, |it| size(&it, 1))?,
+                record: source.one(limits.record, |it| size(&it, 1))?,
                 time: source.one(limits.time, time)?,
             },
             deny: Deny {

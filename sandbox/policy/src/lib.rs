@@ -49,6 +49,8 @@ pub struct Limits {
     pub processes: Option<u32>,
     #[serde(serialize_with = "file::bytes")]
     pub disk: Option<u64>,
+    #[serde(serialize_with = "file::bytes")]
+    pub record: Option<u64>,
     #[serde(serialize_with = "file::duration")]
     pub time: Option<Duration>,
 }
@@ -86,7 +88,9 @@ impl Policy {
     /// Whether it asks for something that only a guest can give.
     pub fn needs_guest(&self) -> bool {
         let Self { egress, limits, deny, .. } = self;
-        !(is_default(egress) && is_default(deny) && is_default(&Limits { time: None, ..*limits }))
+        !(is_default(egress)
+            && is_default(deny)
+            && is_default(&Limits { time: None, record: None, ..*limits }))
     }
 }
 

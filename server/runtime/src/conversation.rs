@@ -41,6 +41,8 @@ enum Fault {
     Protocol(&'static str),
     #[error("the sensor failed: {0}")]
     Sensor(String),
+    #[error("its rows passed their limit, which `record` in the policy's [limits] can raise")]
+    Flood,
     #[error("rows could not be committed")]
     Store,
     #[error(transparent)]
@@ -55,6 +57,8 @@ pub struct Conversation<'a> {
     /// Whether the workload's standard input is its terminal.
     pub interactive: bool,
     pub is_guest: bool,
+    /// How many more bytes of rows the sensor can send.
+    pub room: u64,
     pub standing: &'a Standing,
     pub heard: &'a mut Heard,
 }
@@ -67,7 +71,7 @@ pub struct Heard {
     pub raw_mode: Option<RawMode>,
     pub messages: Vec<String>,
     pub lost_rows: bool,
-    /// Whether the wire carried something that no sensor sends.
+    /// Whether the wire carried something that no sensor sends, or more than it may.
     pub is_forged: bool,
 }
 
@@ -76,7 +80,8 @@ impl Conversation<'_> {
         self.listen(sandbox).unwrap_or_else(|fault| {
             self.heard.is_forged = matches!(
                 fault,
-                Fault::Events(_)
+                Fault::Flood
+                    | Fault::Events(_)
                     | Fault::Protocol(_)
                     | Fault::Wire(wire::Error::TooLarge(_) | wire::Error::Malformed(_))
             );
@@ -123,9 +128,13 @@ impl Conversation<'_> {
                         oldest = oldest.min(event.ts);
                         self.heard.lost_rows |=
                             matches!(event.what, What::Gap { kind: GapKind::Lost, .. });
+                        let mut bytes = 0;
                         self.journal
-                            .add(|rows| self.ingest.add(&event, rows))
+                            .add(|rows| {
+                                self.ingest.add(&event, rows).inspect(|added| bytes = *added)
+                            })
                             .ok_or(Fault::Store)??;
+                        self.spend(bytes)?;
                     }
                     self.ingest.end_batch(oldest);
                 }
@@ -159,7 +168,13 @@ impl Conversation<'_> {
         }
     }
 
-    fn add(&self, witness: Witness, row: impl Row) -> Result<(), Fault> {
+    fn spend(&mut self, bytes: usize) -> Result<(), Fault> {
+        self.room = self.room.checked_sub(bytes as u64).ok_or(Fault::Flood)?;
+        Ok(())
+    }
+
+    fn add(&mut self, witness: Witness, row: impl Row) -> Result<(), Fault> {
+        self.spend(MESSAGE_LIMIT)?;
         let push = |rows: &mut Rows| {
             rows.push(Origin::at(now_ns(), witness), row);
             Ok(MESSAGE_LIMIT)

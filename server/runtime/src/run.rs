@@ -31,6 +31,8 @@ use crate::{Error, FAILED, Naming, launch, user};
 
 /// As a shell gives it after SIGKILL.
 const KILLED: u8 = 137;
+/// Before compression: about 200 million ordinary rows.
+const RECORD_BYTES: u64 = 64 << 30;
 /// What a guest needs besides its workload's memory and a thirty-second of that.
 const KERNEL_MIB: u64 = 320;
 
@@ -167,6 +169,7 @@ impl Run {
                         .terminal
                         .is_some_and(|terminal| terminal.streams[0]),
                     is_guest: plan.is_some(),
+                    room: policy.limits.record.unwrap_or(RECORD_BYTES),
                     standing: &standing,
                     heard: &mut heard,
                 };

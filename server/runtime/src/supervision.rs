@@ -123,7 +123,9 @@ fn parts(plan: &Plan, processes: &[(&'static str, u32)]) -> HashMap<u32, Part> {
             pid,
             Part {
                 exe: vmm::exe_of(pid),
-                share: shares.next().map(Into::into),
+                share: shares
+                    .next()
+                    .and_then(|path| Some((path.into(), std::fs::File::open(path).ok()?))),
                 may_dial: name == JUDGE,
             },
         )

@@ -82,3 +82,16 @@ fn a_session_is_killed_at_its_time_limit() {
     );
     assert_eq!(lines(&lab, "select exit_code, complete from sessions"), ["137 true"]);
 }
+
+#[test]
+fn a_flood_of_rows_ends_its_session_at_the_limit() {
+    let lab = Lab::new();
+    lab.write("policy.toml", "[limits]\nrecord = '1MiB'");
+    let mut run = lab.shell(
+        &["--policy", "policy.toml", "--local"],
+        "for n in $(seq 200000); do : < policy.toml; done",
+    );
+    fail(&mut run, 125, "its rows passed their limit");
+    assert!(lab.count("events") < 5000);
+    assert_eq!(fired(&lab), ["sensor_stream_broken"]);
+}

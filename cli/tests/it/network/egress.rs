@@ -12,7 +12,7 @@ use crate::faults::{command_line, descendants};
 use crate::lab::{self, Lab, fail, succeed};
 
 const POLICY: &str = "[egress]\nresolver = '192.0.2.53'\nlookup = ['many.test', 'silent.test']
-allow = ['api.test:80', 'api.test:443', 'inside.test:80', '192.0.2.10:81-82', '192.0.2.10:9000', 'localhost:81']";
+allow = ['api.test:80', 'api.test:443', 'api.test:83', 'inside.test:80', '192.0.2.10:81-82', '192.0.2.10:9000', 'localhost:81']";
 
 pub fn lab() -> Lab {
     let lab = Lab::new();
@@ -38,7 +38,7 @@ fn dial(lab: &Lab, options: &[&str], expected: &[&str]) -> String {
 
 /// The host's rows of what was allowed, other than DNS, must be what arrived.
 fn assert_rows_are_what_arrived(lab: &Lab, world: &World) {
-    let allowed = "from flows where verdict = 'allowed' and errno = 0 and remote_port != 53 and array_has(witnesses, 'host')";
+    let allowed = "from flows where verdict = 'allowed' and errno = 0 and remote_port not in (53, 83) and array_has(witnesses, 'host')";
     let mut rows = lines(
         lab,
         &format!(
@@ -65,6 +65,7 @@ fn only_what_is_listed_gets_out(net: &str) {
             "download: 3000000",
             "six: 10",
             "closed: ECONNREFUSED",
+            "cut_short: ECONNRESET",
             "datagram: 6",
             "right_hello: True",
             "other_address: ECONNREFUSED",
@@ -182,6 +183,7 @@ fn a_session_reruns_cleanly_under_the_policy_that_it_suggests() {
             "sorted_addresses: 60",
             "right_hello: True",
             "datagram: 6",
+            "own_resolver: 1",
         ];
         let said = dial(
             &lab,
@@ -195,8 +197,9 @@ fn a_session_reruns_cleanly_under_the_policy_that_it_suggests() {
         assert_rows_are_what_arrived(&lab, world);
 
         let suggested = succeed(&mut lab.porthole(&["policy", "suggest", "last"]));
-        let allowed = ["api.test:80", "api.test:443", "api.test:9000", "192.0.2.11:80"]
-            .map(|it| format!("\n    \"{it}\","));
+        let allowed =
+            ["api.test:80", "api.test:443", "api.test:9000", "192.0.2.11:80", "192.0.2.53:53"]
+                .map(|it| format!("\n    \"{it}\","));
         assert!(
             suggested.contains(&format!("allow = [{}\n]", allowed.concat()))
                 && suggested.contains("#   \"10.77.0.1:80\""),

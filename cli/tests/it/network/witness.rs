@@ -97,8 +97,20 @@ fn what_a_vmm_has_no_reason_to_do_is_a_finding() {
             std::fs::Permissions::from_mode(0o755),
         )
         .unwrap();
-        let mut run = lab.shell(&[], "touch booted; until [ -e acted ]; do sleep 0.2; done");
-        fail(run.env("PATH", format!("{}:/usr/bin:/bin", bin.display())), 0, "critical");
+        // A share that is moved is still the file server's own.
+        lab.write("../share/file", "");
+        let script =
+            "touch booted; until [ -e acted -a -e moved ]; do sleep 0.2; done; cat /share/file";
+        let mut run = lab.shell(&["--mount", "../share:/share"], script);
+        let child = run
+            .env("PATH", format!("{}:/usr/bin:/bin", bin.display()))
+            .stderr(std::process::Stdio::piped())
+            .spawn()
+            .unwrap();
+        crate::lab::wait_until("it has booted", || lab.workspace().join("booted").exists());
+        std::fs::rename(lab.path("share"), lab.path("elsewhere")).unwrap();
+        lab.write("moved", "");
+        crate::lab::assert_failed(&child.wait_with_output().unwrap(), 0, "critical");
         assert!(
             std::fs::read_to_string(lab.workspace().join("arguments"))
                 .unwrap()

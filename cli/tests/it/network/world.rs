@@ -94,6 +94,14 @@ impl World {
                 });
             });
         }
+        self.on_tcp("192.0.2.10:83", |_, mut stream| {
+            let _ = stream.read_exact(&mut [0]).and_then(|()| stream.write_all(&[7; 200_000]));
+            // Once all of that has left.
+            std::thread::sleep(std::time::Duration::from_millis(500));
+            let at_once = nix::libc::linger { l_onoff: 1, l_linger: 0 };
+            nix::sys::socket::setsockopt(&stream, nix::sys::socket::sockopt::Linger, &at_once)
+                .unwrap();
+        });
         for address in [
             "192.0.2.10:9000",
             "192.0.2.11:9000",

@@ -49,6 +49,7 @@ pub struct Stack {
 
 struct Flows {
     outlet: Outlet,
+    /// The first is in use.
     resolvers: Vec<SocketAddr>,
     tokens: HashMap<Ends, Token>,
     connections: HashMap<Token, Connection>,
@@ -99,6 +100,13 @@ impl Carrier for Stack {
     }
 
     fn tick(&mut self, judge: &mut Judge, counts_traffic: bool) {
+        if self.flows.resolvers.len() > 1 && judge.lookups.has_stalled() {
+            // In time for the client's second try, on the same socket.
+            self.flows.resolvers.rotate_left(1);
+            let asking =
+                self.flows.associations.values().filter(|it| it.flow.ends().peer == RESOLVER);
+            asking.for_each(|it| it.turn_to(self.flows.resolvers[0]));
+        }
         let Flows { connections, associations, stirred, .. } = &mut self.flows;
         stirred
             .extend(connections.iter_mut().filter_map(|(token, it)| it.is_due().then_some(*token)));
@@ -123,6 +131,11 @@ impl Carrier for Stack {
     }
 
     fn finish(&mut self, judge: &mut Judge) {
+        let cut = self.flows.connections.values().filter(|it| it.is_delivering()).count();
+        judge.count_drops(
+            "the guest ended before a peer had taken them, so its connection was reset",
+            cut as u64,
+        );
         BTreeSet::from_iter(self.flows.tokens.values().copied())
             .into_iter()
             .for_each(|token| self.flows.end(token, judge));
@@ -177,8 +190,7 @@ impl Flows {
     fn open(&mut self, mut flow: Flow, packet: &Packet, judge: &mut Judge, registry: &Registry) {
         let (ends, token) = (flow.ends(), Token(flow.attempt.flow as usize));
         let peer = match ends.peer {
-            // When one stops answering, the next gets its turn.
-            RESOLVER => self.resolvers[judge.lookups.unanswered % self.resolvers.len()],
+            RESOLVER => self.resolvers[0],
             peer => judge.outside(peer),
         };
         let watch = |socket: &mut dyn Source, interest| registry.register(socket, token, interest);

@@ -37,10 +37,12 @@ struct Relay {
     to_guest: Vec<u8>,
     has_shut_down: bool,
     has_peer_ended: bool,
+    /// The guest gets what the peer had sent, and then a reset.
+    has_peer_failed: bool,
 }
 
 enum Filter {
-    Hello(Vec<u8>),
+    Hello { start: Vec<u8>, passed: usize },
     Dns { asked: Vec<u8>, answered: Vec<u8> },
     None,
 }
@@ -57,7 +59,7 @@ impl Connection {
     pub fn new(flow: Flow, syn: &Packet, first: u32, peer: TcpStream) -> Self {
         let filter = match flow.is_dns() {
             true => Filter::Dns { asked: Vec::new(), answered: Vec::new() },
-            false => Filter::Hello(Vec::new()),
+            false => Filter::Hello { start: Vec::new(), passed: 0 },
         };
         let relay = Relay {
             peer,
@@ -66,6 +68,7 @@ impl Connection {
             to_guest: Vec::new(),
             has_shut_down: false,
             has_peer_ended: false,
+            has_peer_failed: false,
         };
         Self { flow, first, syn: syn.ip.to_vec(), terminal: None, relay }
     }
@@ -88,9 +91,13 @@ impl Connection {
             return !self.flow.is_settled;
         }
         let (Some(terminal), relay) = (&mut self.terminal, &mut self.relay) else { return false };
-        let moved = relay
-            .outward(terminal, &mut self.flow, judge)
-            .and_then(|()| relay.inward(terminal, &mut self.flow, judge));
+        let moved = match relay.outward(terminal, &mut self.flow, judge) {
+            Err(error) if error.raw_os_error().is_none() => Err(error),
+            sent => {
+                relay.has_peer_failed |= sent.is_err();
+                relay.inward(terminal, &mut self.flow, judge)
+            }
+        };
         if moved.is_err() {
             terminal.socket().abort();
         }
@@ -98,20 +105,19 @@ impl Connection {
         let has_ended =
             matches!(terminal.socket().state(), State::Closed | State::TimeWait | State::Listen);
         // Its last packet may have had no room yet.
-        if !has_ended || outlet.is_congested() || (moved.is_ok() && self.is_delivering()) {
-            return true;
-        }
-        if !self.relay.has_shut_down {
-            let _ = socket2::SockRef::from(&self.relay.peer).set_linger(Some(Duration::ZERO));
-        }
-        false
+        !has_ended
+            || outlet.is_congested()
+            || (moved.is_ok() && !self.relay.has_peer_failed && self.is_delivering())
     }
 
     fn connect(&mut self, judge: &mut Judge, outlet: &mut Outlet) -> bool {
         let peer = &self.relay.peer;
         let errno = match peer.take_error().ok().flatten().and_then(|error| error.raw_os_error()) {
             // It was accepted first.
-            Some(libc::ECONNRESET | libc::EPIPE) => 0,
+            Some(libc::ECONNRESET | libc::EPIPE) => {
+                self.relay.has_peer_failed = true;
+                0
+            }
             Some(errno) => errno,
             None if peer.peer_addr().is_ok() => 0,
             None => return false,
@@ -124,6 +130,15 @@ impl Connection {
             None => outlet.send(Packet::parse(&self.syn).and_then(|syn| syn.refusal())),
         }
         self.terminal.is_some()
+    }
+}
+
+impl Drop for Relay {
+    /// A peer must not take a stream that was cut short for a whole one.
+    fn drop(&mut self) {
+        if !self.has_shut_down {
+            let _ = socket2::SockRef::from(&self.peer).set_linger(Some(Duration::ZERO));
+        }
     }
 }
 
@@ -170,20 +185,20 @@ impl Relay {
     fn inspect(&mut self, piece: &[u8], flow: &Flow, judge: &mut Judge) -> io::Result<()> {
         let refused = || io::Error::from(ErrorKind::PermissionDenied);
         match &mut self.filter {
-            Filter::Hello(start) => {
+            Filter::Hello { start, passed } => {
                 start.extend(piece);
-                let is_held = flow.is_by_name && !judge.is_auditing();
-                if !is_held {
-                    self.to_peer.extend(piece);
+                let hello = hello::read(start);
+                let is_known = hello != Hello::Incomplete;
+                if is_known && judge.is_wrong(flow, hello) {
+                    return Err(refused());
                 }
-                match hello::read(start) {
-                    Hello::Incomplete => return Ok(()),
-                    hello => (!judge.is_wrong(flow, hello)).then_some(()).ok_or_else(refused)?,
+                // One byte may be all that another protocol has to say.
+                if is_known || start.len() == 1 || !flow.is_by_name || judge.is_auditing() {
+                    self.to_peer.extend(&start[std::mem::replace(passed, start.len())..]);
                 }
-                if is_held {
-                    self.to_peer = std::mem::take(start);
+                if is_known {
+                    self.filter = Filter::None;
                 }
-                self.filter = Filter::None;
             }
             Filter::Dns { asked, .. } => {
                 asked.extend(piece);
@@ -214,6 +229,12 @@ impl Relay {
                 self.to_guest.drain(..sent);
                 flow.bytes[TO_GUEST] += sent as u64;
                 continue;
+            } else if self.has_peer_ended && self.has_peer_failed {
+                return if socket.send_queue() == 0 {
+                    Err(ErrorKind::ConnectionReset.into())
+                } else {
+                    Ok(())
+                };
             } else if self.has_peer_ended {
                 socket.close();
                 break;
@@ -232,9 +253,8 @@ impl Relay {
                     (*read.as_ref().unwrap_or(&0), read)
                 };
                 let read = ready(socket.send(read).map_err(io::Error::other)?);
-                // A peer that answers and then resets is still heard.
-                let is_answering = read.is_err() && socket.send_queue() > 0;
-                let read = if is_answering { Some(0) } else { read? };
+                self.has_peer_failed |= read.is_err();
+                let read = read.unwrap_or(Some(0));
                 flow.bytes[TO_GUEST] += read.unwrap_or(0) as u64;
                 read
             };
@@ -243,6 +263,11 @@ impl Relay {
                 None => break,
             }
         }
-        Ok(())
+        // With both sides closed, there is nothing more to read.
+        if self.has_peer_failed && !socket.may_send() {
+            Err(ErrorKind::ConnectionReset.into())
+        } else {
+            Ok(())
+        }
     }
 }

@@ -39,6 +39,10 @@ impl Association {
         Self { flow, last_used: Instant::now(), peer, refusal: first.refusal() }
     }
 
+    pub fn turn_to(&self, peer: SocketAddr) {
+        let _ = self.peer.connect(peer);
+    }
+
     pub fn is_idle(&self) -> bool {
         self.last_used.elapsed() > if self.flow.is_dns() { DNS_IDLE } else { IDLE }
     }
