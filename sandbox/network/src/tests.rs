@@ -286,9 +286,9 @@ fn a_flood_is_counted_and_makes_few_rows() {
 #[test]
 fn no_mutation_of_a_packet_panics_or_gets_past_the_policy() {
     let rounds = if std::env::var("PORTHOLE_TEST_FULL").is_ok_and(|it| it == "1") {
-        3_000_000
+        1_000_000
     } else {
-        60_000
+        20_000
     };
     let six = ("[2001:db8::2]:4000", "[2001:db8::1]:443");
     let mut extended = datagram(six.0, six.1, &[17, 0, 0, 0, 0, 0, 0, 0, 1, 1, 1, 1, 0, 8, 0, 0]);

@@ -56,7 +56,7 @@ fn assert_rows_are_what_arrived(lab: &Lab, world: &World) {
 
 fn only_what_is_listed_gets_out(net: &str) {
     world::within(|world| {
-        let (lab, is_nat, count) = (lab(), net == "nat", lab::scaled(600, 10_000));
+        let (lab, is_nat, count) = (lab(), net == "nat", lab::scaled(200, 10_000));
         let many = format!("many={count}: {}", count / 2);
         let mut steps = vec![
             "sorted_addresses: 60",

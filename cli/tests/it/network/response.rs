@@ -55,11 +55,14 @@ fn the_policy_freezes_and_kills_at_its_severities() {
     }
     let script =
         "touch is-medium; until [ -e thawed ]; do sleep 0.1; done; touch is-critical; sleep 600";
-    let child = lab
-        .shell(&["--policy", "policy.toml", "--rules", "rules"], script)
-        .stderr(Stdio::piped())
-        .spawn()
-        .unwrap();
+    let options = [
+        "--policy",
+        "policy.toml",
+        "--rules",
+        "rules",
+        ["--local", "--cpus=2"][lab::scaled(0, 1) as usize],
+    ];
+    let child = lab.shell(&options, script).stderr(Stdio::piped()).spawn().unwrap();
     lab::wait_until("it is frozen", || lab.count("lifecycle where event = 'freeze'") > 0);
     succeed(&mut lab.porthole(&["thaw", "last"]));
     lab.write("thawed", "");

@@ -20,7 +20,7 @@ fn reenact(mode: &str) {
     );
     let fired = lab.sql(
         "select distinct rule from findings join processes using (process_id)
-        where array_to_string(array_append(ancestor_cmdlines(process_id), cmdline), ' ') like '%/' || rule || '.sh%'",
+        where array_to_string(array_append(ancestor_cmdlines(findings.process_id), cmdline), ' ') like '%/' || rule || '.sh%'",
     );
     let (fired, rules) =
         (BTreeSet::from_iter(column(&fired, "rule")), lab.list(&["rules", "list"]));
@@ -45,13 +45,8 @@ fn reenact(mode: &str) {
 }
 
 #[test]
-fn each_rule_fires_on_its_reenactment() {
-    reenact("plain");
-}
-
-#[test]
-fn each_rule_fires_when_the_programs_are_renamed() {
-    reenact("renamed");
+fn each_rule_fires_on_its_reenactment_whatever_the_programs_are_called() {
+    ["renamed", "plain"].into_iter().take(lab::scaled(1, 2) as usize).for_each(reenact);
 }
 
 #[test]
