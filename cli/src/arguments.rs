@@ -11,10 +11,12 @@ use porthole_schema::Severity;
 
 use crate::commands::export::ExportArguments;
 use crate::commands::import::ImportArguments;
+use crate::commands::inspect::InspectArguments;
 use crate::commands::lifetime::{EraseArguments, HoldCommand, RetentionArguments};
 use crate::commands::policy::{PolicyCommand, ResponseArguments};
 use crate::commands::rules::RulesCommand;
 use crate::commands::run::RunArguments;
+use crate::commands::secrets::{EscrowCommand, SightingsArguments};
 use crate::commands::triage::{ExceptionCommand, TriageArguments};
 use crate::commands::verify::VerifyArguments;
 use crate::output::Format;
@@ -62,6 +64,15 @@ pub enum Command {
         #[command(flatten)]
         listing: Listing,
     },
+    /// List where secrets were present, read and sent
+    Sightings(SightingsArguments),
+    /// Look for secrets in files
+    Inspect(InspectArguments),
+    /// Keep masked values, encrypted, and reveal them
+    #[command(subcommand)]
+    Escrow(EscrowCommand),
+    /// Record what a coding agent tells its hook, from standard input
+    Hook,
     /// Record what you decided about a finding, or about a whole incident
     Triage(TriageArguments),
     /// Suppress a rule's findings, within a scope and for a time

@@ -43,6 +43,7 @@ fn is_usage(error: &anyhow::Error) -> bool {
         other => !matches!(other, Unreadable(_)),
     };
     error.is::<values::Usage>()
+        || error.is::<porthole_detect::KeyError>()
         || error.downcast_ref().is_some_and(porthole_runtime::Error::is_usage)
         || error.downcast_ref().is_some_and(porthole_store::Error::is_usage)
         || matches!(error.downcast_ref(), Some(porthole_guest::Error::Request(_)))

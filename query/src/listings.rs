@@ -54,6 +54,20 @@ impl Filter {
         )
     }
 
+    /// Only those of these fingerprints, if any are given.
+    pub fn sightings(&self, columns: &str, fingerprints: Option<&[String]>) -> String {
+        let mut conditions = self.conditions("ts", "ts");
+        let listed = |all: &[String]| Vec::from_iter(all.iter().map(|it| literal(it))).join(", ");
+        conditions.extend(fingerprints.map(|all| format!("fingerprint in ({})", listed(all))));
+        conditions.extend(self.severity.map(|least| {
+            format!("session_id in (select session_id from findings where status = 'active' and severity_rank >= {})", least.rank())
+        }));
+        format!(
+            "select {columns} from sightings where {} order by ts, seq",
+            conditions.join(" and ")
+        )
+    }
+
     /// Whether a finding's time and severity are asked for.
     pub fn admits(&self, ts: i64, severity: Severity) -> bool {
         self.since.is_none_or(|since| ts >= since)

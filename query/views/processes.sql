@@ -10,15 +10,16 @@ select
     max(ts) filter (where event = 'process_end') as ended_at, -- When its last thread ended.
     max(exit_code) as exit_code, -- Its exit code. NULL after a signal.
     max(signal) as signal, -- The number of the signal that ended it.
-    arrow_cast(null, 'Utf8') as call_id -- The tool call that caused it. Nothing records those yet.
+    last_value(call_id order by call_id is not null, seq) as call_id, -- The tool call that caused it.
+    last_value(call_link order by call_id is not null, seq) as call_link -- How that is known, as in `execs`.
 from (
-    select session_id, process_id, parent_id, pid, exe, seq, ts, event, exit_code, signal, null as cmdline
+    select session_id, process_id, parent_id, pid, exe, seq, ts, event, exit_code, signal, null as cmdline, call_id, call_link
     from lifecycle
     where event in ('process_start', 'process_end')
     union all
     select
         session_id, process_id, parent_id, pid, exe, seq, ts,
-        'exec' as event, null as exit_code, null as signal, cmdline
+        'exec' as event, null as exit_code, null as signal, cmdline, call_id, call_link
     from execs
     where errno = 0
 )

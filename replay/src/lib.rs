@@ -39,6 +39,8 @@ pub fn story(engine: &Engine, session_id: &str) -> Result<String, Error> {
             format!("{title}: {}expired", if section.lines.is_empty() { "" } else { "partly " });
     }
     let rare = [
+        sections::secrets(&own)?,
+        sections::calls(&own)?,
         sections::lookups(&own)?,
         sections::interventions(&own)?,
         sections::custody(engine, session_id)?,

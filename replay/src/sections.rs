@@ -75,6 +75,21 @@ pub fn peers(engine: &Engine) -> Result<Section, Error> {
     section(engine, "Connections", "flows", sql, "is_allowed, is_local, first")
 }
 
+pub fn secrets(engine: &Engine) -> Result<Section, Error> {
+    let sql = "
+        select concat_ws(' ', kind, left(fingerprint, 8), '(' || max(name) || '):', action, 'to ' || peer, 'as ' || nullif(encoding, 'plain'), case when expected then '(its own service)' end) as text,
+            action != 'sent' or expected as is_minor, min(seq) as first
+        from sightings group by kind, fingerprint, action, peer, encoding, expected";
+    section(engine, "Secrets", "sightings", sql, "is_minor, first")
+}
+
+pub fn calls(engine: &Engine) -> Result<Section, Error> {
+    let sql = "
+        select concat_ws(' ', min(tool), left(min(text), 400), case when bool_and(witness = 'agent') then '(claimed)' end) as text, min(seq) as first
+        from calls where event = 'call' group by call_id";
+    section(engine, "Tool calls", "tool_calls", sql, "first")
+}
+
 pub fn lookups(engine: &Engine) -> Result<Section, Error> {
     let sql = "
         select concat(name, ': ', coalesce(string_agg(distinct nullif(array_to_string(answers, ' '), ''), ' '), replace(min(outcome), '_', ' '))) as text, min(seq) as first

@@ -7,8 +7,17 @@ use xshell::{Shell, cmd};
 
 use crate::{build, layers, probes, setup, stage, target_folder, test};
 
-pub const AREAS: [&str; 8] =
-    ["probes", "guest", "fidelity", "differential", "audit", "rules", "network", "install"];
+pub const AREAS: [&str; 9] = [
+    "probes",
+    "guest",
+    "fidelity",
+    "differential",
+    "audit",
+    "rules",
+    "network",
+    "content",
+    "install",
+];
 
 const FULL: &str = "PORTHOLE_TEST_FULL";
 
@@ -62,6 +71,21 @@ pub fn run(sh: &Shell, area: &str) -> Result<()> {
                 tests_with(sh, &[], &["no_mutation_of_a_packet", "random_"])
             })?;
             on_each_kernel(sh, &["auto"], &["network::"])
+        }
+        "content" => {
+            let on_this_kernel = [
+                "a_secret_is_found",
+                "no_mutation_of_a_text",
+                "no_mutation_of_a_conv",
+                "content::secrets",
+                "content::packages",
+            ];
+            stage("detectors and decoders", || tests_with(sh, &[], &on_this_kernel))?;
+            on_each_kernel(
+                sh,
+                &["auto"],
+                &["content::agents::the_sdks", "content::leaks", "content::streams::a_guest"],
+            )
         }
         _ => bail!("there is no area `{area}`; there are {}", AREAS.join(", ")),
     }

@@ -72,6 +72,7 @@ pub fn run(sh: &Shell, porthole: &Path, size: Size, sigma: Option<&Path>) -> Res
         .and_then(|()| bench.build(size))
         .and_then(|()| bench.store(size))
         .and_then(|()| bench.rules(size, sigma))
+        .and_then(|()| bench.secrets(size))
         .and_then(|()| bench.network(size));
     // Root made some of what is in it.
     as_root(sh, "rm").arg("-rf").arg(folder.path()).quiet().run()?;
@@ -177,6 +178,15 @@ impl<'a> Bench<'a> {
         let command =
             command.args([size.rule_rounds.to_string(), format!("{} -B", self.make(size))]);
         Ok(command.args(sigma).quiet().run()?)
+    }
+
+    fn secrets(&self, size: Size) -> Result<()> {
+        let (program, rounds) = (
+            self.porthole.with_file_name("examples/secrets_bench"),
+            (size.rule_rounds * size.rule_rounds).to_string(),
+        );
+        let files = cmd!(self.sh, "git ls-files").read()?;
+        Ok(cmd!(self.sh, "{program} {rounds}").args(files.lines()).quiet().run()?)
     }
 
     fn network(&self, size: Size) -> Result<()> {

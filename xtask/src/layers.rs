@@ -4,11 +4,13 @@ use anyhow::{Context, Result, ensure};
 use xshell::Shell;
 
 /// A crate uses only those before it.
-pub const ORDER: [&str; 17] = [
+pub const ORDER: [&str; 19] = [
     "capng",
     "porthole-abi",
     "porthole-sensor",
     "porthole-schema",
+    "porthole-detect",
+    "porthole-protocols",
     "porthole-ledger",
     "porthole-store",
     "porthole-ingest",

@@ -15,22 +15,26 @@ pub const TO_TEST: &[Packages] = &[
     &[
         ("bpftrace", "bpftrace"),
         ("ca-certificates", ""),
+        ("curl", "curl"),
         ("e2fsprogs", ""),
         ("gcc-multilib", ""),
         ("git", "git"),
         ("iproute2", "ip"),
         ("libperl-critic-perl", "perlcritic"),
+        ("libssl-dev", ""),
         ("make", "make"),
         ("npm", "npm"),
+        ("openssl", "openssl"),
         ("python3-venv", ""),
         ("shellcheck", "shellcheck"),
         ("strace", "strace"),
+        ("wget", "wget"),
         ("xz-utils", "xz"),
     ],
 ];
-/// Independent readers of the Parquet files and of bundles, the linter for their scripts, and real work to record.
-const PYTHON_PACKAGES: &str =
-    "blake3==1.0.12 cryptography==51.0.1 duckdb==1.4.1 pyarrow==27.0.0 pytest==8.4.2 ruff==0.17.8";
+/// Independent readers of the Parquet files and of bundles, the linter for their scripts, and real work and real clients to record.
+const PYTHON_PACKAGES: &str = "anthropic==2.25.0 blake3==1.0.12 brotli==1.2.1 cryptography==51.0.1 duckdb==1.4.1 h2==4.4.1 mcp==2.4.1 \
+    openai==3.76.1 pyarrow==27.0.0 pytest==8.4.2 ruff==0.17.8 websockets==17.4 zstandard==0.26.0";
 
 /// Where tools are kept that are not the system's.
 pub fn tools_folder() -> Result<PathBuf> {

@@ -4,12 +4,14 @@ mod demo;
 mod doctor;
 pub mod export;
 pub mod import;
+pub mod inspect;
 mod judging;
 pub mod lifetime;
 pub mod policy;
 mod read;
 pub mod rules;
 pub mod run;
+pub mod secrets;
 mod sql;
 pub mod triage;
 pub mod verify;
@@ -17,6 +19,7 @@ pub mod verify;
 use std::io::{Write, stdout};
 
 use anyhow::{Context, Result};
+use porthole_abi::wire::claim;
 use porthole_guest::{Kernel, Progress};
 use porthole_runtime::Response;
 
@@ -42,6 +45,8 @@ pub fn dispatch(arguments: Arguments) -> Result<u8> {
             | Command::Sessions(_)
             | Command::Findings { .. }
             | Command::Incidents { .. }
+            | Command::Sightings(_)
+            | Command::Inspect(_)
             | Command::Rules(_)
             | Command::Policy(_)
             | Command::Exception(triage::ExceptionCommand::List { .. })
@@ -68,6 +73,10 @@ pub fn dispatch(arguments: Arguments) -> Result<u8> {
         Command::Incidents { session, listing } => {
             return read::incidents(&places, session.as_deref(), &listing);
         }
+        Command::Sightings(arguments) => return secrets::sightings(&places, &arguments),
+        Command::Inspect(arguments) => return inspect::inspect(&places, &arguments),
+        Command::Escrow(command) => secrets::escrow(&places, command)?,
+        Command::Hook => hook(&places)?,
         Command::Import(arguments) => return import::import(*arguments, places),
         Command::Rules(command) => return rules::rules(&places, command),
         Command::Freeze(arguments) => policy::respond(&places, Response::Freeze, &arguments)?,
@@ -103,6 +112,14 @@ pub fn dispatch(arguments: Arguments) -> Result<u8> {
         Command::FileServer { .. } | Command::NetworkJudge => unreachable!("handled above"),
     }
     Ok(0)
+}
+
+fn hook(places: &Places) -> Result<()> {
+    let json = claim::read(std::io::stdin()).map_err(|why| Usage(why.to_string()))?;
+    match std::env::var_os(claim::SESSION_VARIABLE) {
+        Some(_) => Ok(claim::send(json)?),
+        None => Ok(porthole_runtime::record_claim(&places.store, &json)?),
+    }
 }
 
 /// This binary, for commands that are scripts of other commands.

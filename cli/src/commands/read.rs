@@ -39,7 +39,7 @@ pub fn incidents(places: &Places, session: Option<&str>, listing: &Listing) -> R
     list(&narrowed(places, session)?, &listing.filter().incidents(columns), listing.format)
 }
 
-fn narrowed(places: &Places, session: Option<&str>) -> Result<Engine> {
+pub fn narrowed(places: &Places, session: Option<&str>) -> Result<Engine> {
     let engine = places.engine()?;
     match session {
         Some(session) => Ok(engine.only(find(&engine, session)?.as_str())?),
@@ -85,7 +85,7 @@ pub fn find(engine: &Engine, session: &str) -> Result<SessionId> {
     Ok(engine.around_damage(unsearched, |engine| engine.find_kept_session(session))?)
 }
 
-fn list(engine: &Engine, sql: &str, format: Format) -> Result<u8> {
+pub fn list(engine: &Engine, sql: &str, format: Format) -> Result<u8> {
     let mut code = 0;
     let skipped = |damage: &_| {
         say(&format!("this list lacks the rows of one file: {damage}"));

@@ -89,6 +89,9 @@ pub struct RunArguments {
     #[arg(long, value_name = "FILE", value_parser = values::policy, help_heading = "Network and policy")]
     policy: Option<Box<Policy>>,
 
+    /// A file or a folder of secrets, to mask and follow; repeat it for several
+    #[arg(long = "protect", value_name = "PATH", help_heading = "Recording")]
+    protected: Vec<PathBuf>,
     /// With `off`, nothing is loaded into the guest's kernel, and only the host watches
     #[arg(long, value_parser = ["auto", "off"], default_value = "auto", help_heading = "Recording")]
     probes: String,
@@ -137,7 +140,7 @@ pub fn run(arguments: RunArguments, places: Places) -> Result<u8> {
     policy.egress.allow.extend(arguments.allow);
     if arguments.local && policy.needs_guest() {
         return Err(Usage(
-            "--local isolates nothing, so its policy can have only [response], `time` and `record`"
+            "--local isolates nothing, so its policy can have only [content], [response], `time` and `record`"
                 .into(),
         )
         .into());
@@ -168,6 +171,7 @@ pub fn run(arguments: RunArguments, places: Places) -> Result<u8> {
     let run = Run {
         store: places.store,
         policy,
+        protected: arguments.protected,
         argv: arguments.argv,
         workspace: arguments.workspace,
         variables: arguments.variables,

@@ -1,6 +1,7 @@
 //! Tests of the real binary, on real kernels. They need root, QEMU, a C compiler and strace.
 
 mod audit;
+mod content;
 mod differential;
 mod faults;
 mod fidelity;

@@ -1,11 +1,14 @@
 //! Turns a sensor's events, and other tools' logs, into rows. Nothing here trusts what it is given.
 
+mod causes;
 mod clock;
+mod content;
 pub mod import;
 mod outside;
 mod pairing;
 mod processes;
 mod rows;
+mod secrets;
 #[cfg(test)]
 mod tests;
 mod vmm;
@@ -13,11 +16,13 @@ mod vmm;
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use porthole_abi::wire::{self, Bounds, ClockPair};
-use porthole_schema::SessionId;
+use porthole_schema::{Rows, SessionId};
 
 use clock::Clock;
+pub use content::{Allowance, Content, Recall};
 pub use pairing::Pairing;
 use processes::Processes;
+pub use secrets::{Secrets, SharedSecrets, find_unmasked};
 pub use vmm::{Part, VmmWatch};
 
 #[derive(Debug, thiserror::Error)]
@@ -38,6 +43,9 @@ pub struct Ingest {
     clock: Clock,
     processes: Processes,
     next_batch: u64,
+    /// Every event up to this time has been added.
+    whole_until: i64,
+    pub content: Content,
     /// Where the host watches the guest's network too.
     pub pairing: Option<Arc<Mutex<Pairing>>>,
     /// What the sensor was told to deny.
@@ -45,12 +53,14 @@ pub struct Ingest {
 }
 
 impl Ingest {
-    pub fn new(session: SessionId, started_at: i64) -> Self {
+    pub fn new(session: SessionId, started_at: i64, content: Content) -> Self {
         Self {
+            content,
             clock: Clock::new(started_at),
             processes: Processes::new(session.clone()),
             session,
             next_batch: 0,
+            whole_until: 0,
             pairing: None,
             bounds: Bounds::default(),
         }
@@ -72,11 +82,21 @@ impl Ingest {
         Ok(())
     }
 
-    /// Comes after them, with the time of the oldest, or else the batch's own.
-    pub fn end_batch(&self, oldest: u64) {
-        if let Some(mut pairing) = self.pairing() {
-            pairing.reported_until = Some(self.clock.on_host(oldest));
+    /// Comes after them, with the time of the oldest. Gives about how many bytes its rows take.
+    pub fn end_batch(&mut self, oldest: Option<u64>, sent_at: u64, rows: &mut Rows) -> usize {
+        /// Between a sensor's last look at its rings and its sending.
+        const SLACK_NS: u64 = 200_000_000;
+        if oldest.is_none() {
+            self.whole_until =
+                self.whole_until.max(self.clock.on_host(sent_at.saturating_sub(SLACK_NS)));
         }
+        let bytes = self.content.release(rows) + self.content.catch_up(self.whole_until, rows);
+        if let Some(mut pairing) = self.pairing() {
+            pairing.reported_until =
+                Some(self.clock.on_host(oldest.unwrap_or(sent_at).min(sent_at)));
+            pairing.read_until = self.whole_until;
+        }
+        bytes
     }
 
     pub fn pairing(&self) -> Option<MutexGuard<'_, Pairing>> {

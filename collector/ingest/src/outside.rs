@@ -37,6 +37,10 @@ impl Pairing {
                 rows.push(origin, Traffic { flow_id, bytes_out, bytes_in, closed });
             }
             Seen::Lookup(Lookup { flow, name, record_type, answers, outcome, ruling }) => {
+                answers
+                    .iter()
+                    .filter_map(|answer| answer.parse().ok())
+                    .for_each(|ip| self.resolved(name, ip));
                 let row = Dns {
                     name,
                     record_type,

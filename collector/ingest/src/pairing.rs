@@ -59,6 +59,10 @@ pub struct Pairing {
     hasher: RandomState,
     /// The time up to which the guest has reported everything. `None` if it has no probes.
     pub reported_until: Option<i64>,
+    /// The time up to which its content has been looked through.
+    pub read_until: i64,
+    /// Those that have resolved to each address.
+    names: Recent<IpAddr, Vec<String>>,
     /// How long it has been running, and not frozen.
     pub running_for: Duration,
 }
@@ -73,6 +77,8 @@ impl Default for Pairing {
             hosts_keys: Recent::new(REMEMBERED),
             hasher: RandomState::new(),
             reported_until: None,
+            read_until: 0,
+            names: Recent::new(4096),
             running_for: Duration::ZERO,
         }
     }
@@ -88,6 +94,18 @@ fn enqueue(queues: &mut Recent<Tuple, VecDeque<u64>>, tuple: Tuple, number: Opti
 impl Pairing {
     pub fn key_of_guests(&mut self, flow: u64) -> u64 {
         self.guests_keys.get(&flow).copied().unwrap_or(flow)
+    }
+
+    pub fn resolved(&mut self, name: &str, ip: IpAddr) {
+        let mut names = self.names.remove(&ip).unwrap_or_default();
+        names.retain(|known| known != name);
+        names.drain(..names.len().saturating_sub(AHEAD));
+        names.push(name.to_owned());
+        self.names.insert(ip, names);
+    }
+
+    pub fn names_of(&mut self, ip: IpAddr) -> Vec<String> {
+        self.names.get(&ip).cloned().unwrap_or_default()
     }
 
     pub fn key_of_hosts(&mut self, flow: u64) -> u64 {

@@ -36,7 +36,11 @@ impl Drop for Program {
     }
 }
 
+#[derive(Clone)]
 pub struct Process {
+    pub serial: u64,
+    /// Its nearest ancestor that is no shell running a hook.
+    pub asker: u64,
     pub id: String,
     pub program: Option<Arc<Program>>,
     pub parent_id: Option<String>,
@@ -66,6 +70,8 @@ impl Processes {
         match self.living.get(&serial).or_else(|| self.ended.get(&serial)) {
             Some(process) => process.clone(),
             None => Arc::new(Process {
+                serial,
+                asker: 0,
                 id: self.session.process(serial),
                 program: None,
                 parent_id: None,
@@ -78,11 +84,17 @@ impl Processes {
         if parent >= serial {
             return Err(Error::Impossible("a parent"));
         }
-        let program = self.get(parent).program.clone();
+        let of_parent = self.get(parent);
+        let program = of_parent.program.clone();
+        let runs_hook = program.as_ref().is_some_and(|it| {
+            it.cmdline.len() < SHORT_CMDLINE && it.cmdline.contains("porthole hook")
+        });
         let parent_id = (parent != 0).then(|| self.session.process(parent));
         self.keep(
             serial,
             Process {
+                serial,
+                asker: if runs_hook { of_parent.asker } else { parent },
                 id: self.session.process(serial),
                 program: program.clone(),
                 parent_id,
@@ -105,12 +117,7 @@ impl Processes {
         };
         self.memory.fetch_add(program.bytes(), Ordering::Relaxed);
         let old = self.get(serial);
-        let (id, parent_id, parent_program) =
-            (old.id.clone(), old.parent_id.clone(), old.parent_program.clone());
-        self.keep(
-            serial,
-            Process { id, program: Some(Arc::new(program)), parent_id, parent_program },
-        );
+        self.keep(serial, Process { program: Some(Arc::new(program)), ..Process::clone(&old) });
         Ok(())
     }
 

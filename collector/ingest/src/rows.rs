@@ -5,14 +5,17 @@ use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 
 use porthole_abi::wire::{
-    self, Bytes, Event, GapKind, PathSource, Protocol, SocketOp, StdinKind, What,
+    self, Bytes, Ecosystem, Event, GapKind, PathSource, PauseCause, Protocol, SocketOp, StdinKind,
+    What,
 };
 use porthole_abi::{ARGV_LIMIT, slot};
 use porthole_schema::tables::{
-    Connection, Exec, FileOperation, Gap, Lifecycle, Syscall, SyscallCount, Traffic,
+    Connection, Exec, FileOperation, Gap, Lifecycle, Package, Syscall, SyscallCount, Traffic,
 };
 use porthole_schema::{Origin, Rows, Witness, text};
 
+use crate::causes::Link;
+use crate::content::Actor;
 use crate::processes::Process;
 use crate::{Error, Ingest};
 
@@ -44,7 +47,7 @@ impl Texts {
 }
 
 impl Process {
-    fn exe(&self) -> Option<&str> {
+    pub fn exe(&self) -> Option<&str> {
         self.program.as_ref()?.exe.as_deref()
     }
 
@@ -59,27 +62,69 @@ impl Ingest {
         if let What::Started { parent, .. } = event.what {
             self.processes.start(event.process, parent)?;
         }
-        let process = self.processes.get(event.process);
-        let mut origin = Origin::at(self.clock.on_host(event.ts), Witness::Guest);
-        if event.process != 0 {
-            origin = Origin {
-                process_id: Some(&process.id),
-                pid: Some(event.pid.into()),
-                exe: process.exe(),
-                ..origin
-            };
+        let (process, ts) = (self.processes.get(event.process), self.clock.on_host(event.ts));
+        let mut actor = Actor {
+            ts,
+            witness: Witness::Guest,
+            process: (event.process != 0).then(|| (process.clone(), event.pid)),
+        };
+        let mut bytes = 0;
+        // The others are stamped with the time of the sensor's tick, and may overtake these.
+        if matches!(
+            event.what,
+            What::Exec(_)
+                | What::File(_)
+                | What::Content { .. }
+                | What::Syscall { .. }
+                | What::Started { .. }
+                | What::Ended { .. }
+        ) {
+            self.whole_until = ts;
+            bytes += self.content.catch_up(ts, rows);
         }
+        bytes += self.add_own(event, actor.origin(), &process, rows)?;
+        if let (What::Exec(_), Some((process, _))) = (&event.what, &mut actor.process) {
+            *process = self.processes.get(event.process);
+        }
+        Ok(bytes + self.add_content(event, &actor, rows)?)
+    }
+
+    fn add_own(
+        &mut self,
+        event: &Event,
+        origin: Origin,
+        process: &Process,
+        rows: &mut Rows,
+    ) -> Result<usize, Error> {
         let parent_id = process.parent_id.as_deref();
         let mut texts = Texts::default();
         match event.what {
-            What::Started { inner_pid, .. } => {
-                let inner_pid = Some(inner_pid.into());
+            What::Content { .. } | What::Encrypted { .. } => return Ok(0),
+            What::FileRead { path, .. } => drop(texts.of(Some(path))?),
+            What::Package { ecosystem, name, version, path, is_installed } => {
+                let ecosystem = match ecosystem {
+                    Ecosystem::Npm => "npm",
+                    Ecosystem::Python => "python",
+                    Ecosystem::Cargo => "cargo",
+                };
+                let (path, action) = (
+                    texts.of(Some(path))?.unwrap_or_default(),
+                    if is_installed { "installed" } else { "loaded" },
+                );
+                texts.bytes += name.len() + version.len();
+                rows.push(origin, Package { ecosystem, name, version, path: &path, action });
+            }
+            What::Started { inner_pid, parent } => {
+                let (inner_pid, link) =
+                    (Some(inner_pid.into()), self.content.causes().forked(event.process, parent));
                 rows.push(
                     origin,
                     Lifecycle {
                         event: "process_start",
                         parent_id,
                         inner_pid,
+                        call_id: link.as_ref().map(|it| &*it.call_id),
+                        call_link: link.as_ref().map(|it| it.how),
                         ..Lifecycle::default()
                     },
                 );
@@ -100,27 +145,29 @@ impl Ingest {
                 );
                 self.processes.end(event.process);
             }
-            What::Paused { until, disk_full } => {
+            What::Paused { until, cause } => {
                 let pause = Lifecycle {
                     event: "pause",
                     duration_ns: until.saturating_sub(event.ts).try_into().ok(),
                     until: Some(self.clock.on_host(until)),
-                    reason: Some(match disk_full {
-                        true => "the store's disk was full",
-                        false => "events came faster than they could be recorded",
+                    reason: Some(match cause {
+                        PauseCause::FullDisk => "the store's disk was full",
+                        PauseCause::FullRing => "events came faster than they could be recorded",
+                        PauseCause::NewLibrary => "a TLS library was getting its probes",
                     }),
                     ..Lifecycle::default()
                 };
                 rows.push(origin, pause);
             }
             What::Exec(ref exec) => {
-                self.exec(event.process, exec, origin, &process, &mut texts, rows)?
+                self.exec(event.process, exec, origin, process, &mut texts, rows)?
             }
             What::File(ref file) => {
-                file_operation(file, &self.bounds, origin, &process, &mut texts, rows)?
+                let link = self.content.causes().of_deed(event.process, file.path.map(|it| it.0));
+                file_operation(file, &self.bounds, origin, process, link, &mut texts, rows)?
             }
             What::Connection(ref connection) => {
-                self.connection(connection, origin, &process, &mut texts, rows)?
+                self.connection(connection, origin, process, &mut texts, rows)?
             }
             What::Traffic { flow, bytes_out, bytes_in, closed } => {
                 let (bytes_out, bytes_in) = (count(bytes_out)?, count(bytes_in)?);
@@ -190,6 +237,10 @@ impl Ingest {
             process.parent_program.as_ref().map(|program| program.cmdline.as_str());
         texts.bytes += 2 * cmdline.len() + 4 * argv.len() + parent_cmdline.map_or(0, str::len);
         let exe = texts.of(exec.exe)?;
+        let link = match exec.errno {
+            0 => self.content.causes().executed(serial, &argv),
+            _ => self.content.causes().of_deed(serial, None),
+        };
         let argv_cut = exec.argv_bytes != Some(bytes.len() as u64);
         rows.push(
             Origin { exe: exe.as_deref(), ..origin },
@@ -214,6 +265,8 @@ impl Ingest {
                 fileless: exec.fileless,
                 truncated: argv_cut || exec.path_cut,
                 argv_bytes: exec.argv_bytes.map(count).transpose()?,
+                call_id: link.as_ref().map(|it| &*it.call_id),
+                call_link: link.as_ref().map(|it| it.how),
             },
         );
         if argv_cut {
@@ -232,7 +285,7 @@ impl Ingest {
     }
 
     fn connection(
-        &self,
+        &mut self,
         connection: &wire::Connection,
         origin: Origin,
         process: &Process,
@@ -241,6 +294,7 @@ impl Ingest {
     ) -> Result<(), Error> {
         let wire::Connection { local, remote, errno, .. } = *connection;
         let of_host = self.pairing().and_then(|mut pairing| pairing.guest_reports(connection));
+        let link = self.content.causes().of_deed(process.serial, None);
         let is_denied = matches!(errno, EPERM | EACCES)
             || of_host.as_ref().is_some_and(|it| it.ruling.is_denied);
         rows.push(
@@ -259,6 +313,9 @@ impl Ingest {
                 reason: None,
                 errno: Some(errno.into()),
                 verdict: if is_denied { "denied" } else { "allowed" },
+                call_id: link.as_ref().map(|it| &*it.call_id),
+                call_link: link.as_ref().map(|it| it.how),
+                call_claim: link.as_ref().and_then(|it| it.claim),
                 parent_id: process.parent_id.as_deref(),
                 parent_exe: process.parent_exe(),
             },
@@ -272,6 +329,7 @@ fn file_operation(
     bounds: &wire::Bounds,
     origin: Origin,
     process: &Process,
+    link: Option<Link>,
     texts: &mut Texts,
     rows: &mut Rows,
 ) -> Result<(), Error> {
@@ -300,6 +358,9 @@ fn file_operation(
                 .or(is_denied(file, bounds).then_some("denied by the policy")),
             syscall: file.slot.map_or("io_uring", slot::name),
             truncated: file.cut,
+            call_id: link.as_ref().map(|it| &*it.call_id),
+            call_link: link.as_ref().map(|it| it.how),
+            call_claim: link.as_ref().and_then(|it| it.claim),
             parent_id: process.parent_id.as_deref(),
             parent_exe: process.parent_exe(),
         },

@@ -6,7 +6,16 @@ use porthole_schema::Rows;
 use super::*;
 
 fn ingest() -> Ingest {
-    let mut ingest = Ingest::new(SessionId::random().unwrap(), 1000);
+    let (session, secrets) =
+        (SessionId::random().unwrap(), SharedSecrets::new(porthole_detect::Keys::fleeting()));
+    let content = Content::new(
+        session.clone(),
+        secrets,
+        Allowance::new([].into(), None),
+        Vec::new(),
+        Box::new(Default::default),
+    );
+    let mut ingest = Ingest::new(session, 1000, content);
     ingest.begin_batch(0, 10, ClockPair { host: 1005, sensor: 5 }, 2000).unwrap();
     ingest
 }
@@ -17,7 +26,7 @@ fn random_events_give_rows_in_the_sessions_time_or_an_error() {
     let (mut ingest, mut rows) = (ingest(), Rows::default());
     for _ in 0..200_000 {
         let byte = |index| match (index, random.u8(..16)) {
-            (3, _) => random.u8(..10),
+            (3, _) => random.u8(..14),
             (_, 0) => random.u8(..),
             _ => random.u8(..2),
         };
@@ -27,7 +36,7 @@ fn random_events_give_rows_in_the_sessions_time_or_an_error() {
         }
     }
     let batches = rows.finish().tables;
-    assert_eq!(batches.len(), 8, "the inputs reach every table that a sensor fills");
+    assert_eq!(batches.len(), 10, "the inputs reach every table that a sensor fills");
     for (_, batch) in batches {
         let times = batch["ts"].as_primitive::<TimestampNanosecondType>();
         assert!(times.values().iter().all(|ts| (1000..=2000).contains(ts)));

@@ -4,6 +4,7 @@ mod column;
 mod ids;
 mod rows;
 mod severity;
+mod stream;
 mod table;
 pub mod tables;
 pub mod text;
@@ -12,6 +13,7 @@ pub use column::Evidence;
 pub use ids::SessionId;
 pub use rows::{Batches, Origin, Row, Rows, Stamped, Witness};
 pub use severity::Severity;
+pub use stream::{Keep, Stream};
 pub use table::{Column, Stamp, Table};
 
 /// The host's clock, in nanoseconds since 1970, as the time columns hold it.

@@ -11,6 +11,7 @@ use crate::{Stamp, Table};
 pub enum Witness {
     Guest,
     Host,
+    Agent,
     Import,
 }
 
@@ -19,6 +20,7 @@ impl Witness {
         match self {
             Self::Guest => "guest",
             Self::Host => "host",
+            Self::Agent => "agent",
             Self::Import => "import",
         }
     }

@@ -236,6 +236,17 @@ impl Keeper<'_> {
         self.note(reason, deed).map(drop)
     }
 
+    /// Notes that a masked value is about to be shown.
+    pub fn revealed(&self, session: &SessionId, fingerprint: &str, reason: &str) -> Result<()> {
+        let (target, detail) = (Some(session.to_string()), Some(fingerprint.to_owned()));
+        let deed = || Deed {
+            target: target.clone(),
+            detail: detail.clone(),
+            ..Deed::new(Kind::Note, "reveal", None)
+        };
+        self.note(Some(reason), deed).map(drop)
+    }
+
     /// Records a deed that has no effect but its row, and gives that row's `seq`.
     fn note(&self, reason: Option<&str>, deed: impl Fn() -> Deed) -> Result<i64> {
         self.store.even_if_full(|lease, catalogue| {

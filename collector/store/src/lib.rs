@@ -75,6 +75,10 @@ impl Store {
         Self { root, keys, warn, disk: Arc::new(RealDisk) }
     }
 
+    pub fn keys(&self) -> &Path {
+        &self.keys
+    }
+
     pub fn root(&self) -> &Path {
         &self.root
     }

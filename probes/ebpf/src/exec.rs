@@ -3,15 +3,15 @@
 use aya_ebpf::macros::btf_tracepoint;
 use aya_ebpf::programs::BtfTracePointContext;
 use porthole_abi::ARGV_LIMIT;
-use porthole_abi::kernel::{Action, Argv, Exec, Header, counter, kind, tag};
+use porthole_abi::kernel::{Action, Argv, Exec, Header, counter, kind, stream, tag};
 
 use crate::kernel::{
     CONTINUE, STOP, at, current_task, file_of, follow, read, read_user_pointer, repeat,
 };
-use crate::maps::{SETTINGS, load};
+use crate::maps::{SETTINGS, VITAL, load};
 use crate::path::AT_FDCWD;
 use crate::record::{Memory, PIECE, Program, Scratch};
-use crate::{file, process, socket};
+use crate::{content, file, process, socket};
 
 const UNKNOWN: u64 = u64::MAX;
 /// Bounds the time spent on one failed exec. An argument takes a step for each `PIECE`.
@@ -41,6 +41,14 @@ pub fn on_exec(context: BtfTracePointContext) -> i32 {
     scratch.argv = ArgvCopy { cursor, bound, copied: 0, total: bound - cursor };
     repeat(ARGV_LIMIT as u32 / PIECE, scratch, copy_from_image);
 
+    if content::is_wanted(stream::ENVIRONMENT) {
+        let (copying, start) = (&mut scratch.copying, follow!(mm, mm_env_start));
+        (copying.process, copying.pid) = (process.serial, process.pid);
+        copying.begin(stream::ENVIRONMENT, 0, false);
+        copying.of_buffer(start, follow!(mm, mm_env_end) - start);
+        copying.send();
+    }
+
     let binprm: u64 = context.arg(2);
     let (program, name) = (follow!(binprm, binprm_file), follow!(binprm, binprm_filename));
     let inode = follow!(program, file_inode);
@@ -57,7 +65,8 @@ pub fn on_exec(context: BtfTracePointContext) -> i32 {
     if exec.is_script != 0 {
         scratch.base(tag::BASE, AT_FDCWD, Memory::Kernel, name);
     }
-    scratch.send_vital(counter::LOST_EXECS);
+    // Its program must be hashed before it can change.
+    scratch.send(&VITAL, counter::LOST_EXECS, true);
     0
 }
 

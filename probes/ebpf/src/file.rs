@@ -2,10 +2,10 @@
 
 use aya_ebpf::helpers::bpf_get_current_pid_tgid;
 use porthole_abi::FileOp;
-use porthole_abi::kernel::{Action, WRITE_BUCKETS, class, counter, kind, tag};
+use porthole_abi::kernel::{Action, TLS_LIBRARIES, WRITE_BUCKETS, class, counter, kind, tag};
 
 use crate::kernel::{at, current_task, file_of, follow, read, read_user};
-use crate::maps::{CREATING, WRITES, entry, increment};
+use crate::maps::{BULK, CREATING, WRITES, entry, increment};
 use crate::record::{Memory, Scratch};
 
 const FMODE_WRITE: u32 = 2;
@@ -27,7 +27,7 @@ pub fn returned(scratch: &mut Scratch, action: &Action) {
         op if op == FileOp::Open as u8 => match file_of(scratch.result as u32) {
             0 => 0,
             file => {
-                call.outcome = opened(file).into();
+                call.outcome = opened(file);
                 file + at!(file_path)
             }
         },
@@ -48,20 +48,26 @@ pub fn returned(scratch: &mut Scratch, action: &Action) {
         scratch.string(tag::SECOND_NAME, Memory::User, name);
         scratch.base(tag::SECOND_BASE, scratch.arg(action.second_fd) as i32, Memory::User, name);
     }
-    scratch.send_bulk(counter::LOST_FILES);
+    // The sensor must put its probes on a TLS library before that is used.
+    let name =
+        if target == 0 { 0 } else { read::<u64>(follow!(target, path_dentry, dentry_name)) << 24 };
+    let is_named = |start: &[u8; 5]| {
+        name == u64::from_le_bytes([0, 0, 0, start[0], start[1], start[2], start[3], start[4]])
+    };
+    let [a, b, c, d] = TLS_LIBRARIES.each_ref().map(is_named);
+    scratch.send(&BULK, counter::LOST_FILES, a | b | c | d);
 }
 
-/// Gives the `f_mode` of a file that was just opened. If it can now be written, the hash that the
-/// sensor has of it no longer counts: a write through a mapping need not change its times.
+/// Gives the outcome for a file that was just opened. If it can now be written, what the sensor
+/// has read of it no longer counts: a write through a mapping need not change its times.
 #[inline(always)]
-pub fn opened(file: u64) -> u32 {
+pub fn opened(file: u64) -> u64 {
     let mode: u32 = read(file + at!(file_mode));
-    if mode & FMODE_WRITE != 0
-        && let Some(writes) = writes_to(follow!(file, file_inode))
-    {
+    let Some(writes) = writes_to(follow!(file, file_inode)) else { return mode.into() };
+    if mode & FMODE_WRITE != 0 {
         increment(writes);
     }
-    mode
+    u64::from(*writes) << 32 | u64::from(mode)
 }
 
 #[inline(always)]

@@ -82,7 +82,7 @@ pub fn file_opened(context: FExitContext) -> i32 {
     let file: u64 = context.arg(3);
     if (shares_descriptors || has_ring) && file < FIRST_ERROR {
         *scratch.begin(kind::RESOLVED) =
-            Resolved { op: FileOp::Open as u32, file_mode: file::opened(file) };
+            Resolved { op: FileOp::Open as u32, file_mode: file::opened(file) as u32 };
         scratch.path(tag::TARGET, file + at!(file_path));
         scratch.send_bulk(counter::LOST_DETAIL);
     }

@@ -11,16 +11,19 @@
 #![feature(asm_experimental_arch, core_intrinsics)]
 #![allow(internal_features)]
 
+mod content;
 mod exec;
 mod file;
 mod hooks;
 mod kernel;
 mod maps;
 mod path;
+mod payload;
 mod process;
 mod record;
 mod socket;
 mod syscall;
+mod tls;
 mod uring;
 
 #[unsafe(link_section = "license")]

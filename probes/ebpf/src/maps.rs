@@ -10,8 +10,10 @@ use porthole_abi::kernel::{
 };
 use porthole_abi::slot;
 
+use crate::payload::Channel;
 use crate::record::{Program, Scratch, bounded};
 use crate::socket::Tracked;
+use crate::tls::TlsCall;
 use crate::uring::Address;
 
 #[unsafe(no_mangle)]
@@ -47,6 +49,18 @@ pub static ADDRESSES: HashMap<u64, Address> = HashMap::with_max_entries(1 << 15,
 /// The dentry that a thread is about to fill, by thread id.
 #[map]
 pub static CREATING: LruHashMap<u32, u64> = LruHashMap::with_max_entries(1024, 0);
+/// Sockets, and the pipes that are followed, by inode.
+#[map]
+pub static CHANNELS: LruHashMap<u64, Channel> = LruHashMap::with_max_entries(1 << 14, 0);
+/// Eight random bytes of each TLS hello.
+#[map]
+pub static HELLOS: LruHashMap<u64, u8> = LruHashMap::with_max_entries(1 << 14, 0);
+/// Where a TLS library's object has them, by process and object.
+#[map]
+pub static RANDOMS: LruHashMap<[u64; 2], u64> = LruHashMap::with_max_entries(4096, 0);
+/// The TLS function that a thread is in.
+#[map]
+pub static TLS_CALLS: LruHashMap<u64, TlsCall> = LruHashMap::with_max_entries(4096, 0);
 #[map]
 pub static COUNTERS: Array<u64> = Array::with_max_entries(counter::COUNT, 0);
 #[map]

@@ -3,7 +3,7 @@
 use aya_ebpf::bindings::{BPF_RB_AVAIL_DATA, BPF_RB_FORCE_WAKEUP, BPF_RB_NO_WAKEUP};
 use aya_ebpf::helpers::{bpf_get_current_pid_tgid, bpf_ktime_get_ns, generated as helper};
 use aya_ebpf::maps::RingBuf;
-use porthole_abi::kernel::{Field, Header, Process, counter, kind, status};
+use porthole_abi::kernel::{Field, Header, Process, counter, status};
 
 use crate::maps::{ALARM, BULK, COUNTERS, SCRATCH, SETTINGS, VITAL, count, entry, load};
 
@@ -55,6 +55,7 @@ pub struct Scratch {
     pub walk: crate::path::Walk,
     pub argv: crate::exec::ArgvCopy,
     pub transfer: crate::socket::Transfer,
+    pub copying: crate::content::Copying,
     /// A `u64` array, for its alignment.
     words: [u64; (LAST_START + PIECE + 64) as usize / 8],
 }
@@ -191,51 +192,59 @@ impl Scratch {
     /// Sends the record in the ring for execs and connections, or counts it in `lost`.
     #[inline(always)]
     pub fn send_vital(&mut self, lost: u32) {
-        self.send(&VITAL, lost);
+        self.send(&VITAL, lost, false);
     }
 
     #[inline(always)]
     pub fn send_bulk(&mut self, lost: u32) {
-        self.send(&BULK, lost);
+        self.send(&BULK, lost, false);
     }
 
+    /// A wake-up costs several records, so only one that `is_urgent` does not wait for the reader's timer.
     #[inline(never)]
-    fn send(&mut self, ring: &RingBuf, lost: u32) {
+    pub fn send(&mut self, ring: &RingBuf, lost: u32, is_urgent: bool) {
         let (process, pid) = (self.process, self.pid);
-        let header = self.header();
-        header.process = process;
-        header.pid = pid;
-        header.thread = bpf_get_current_pid_tgid() as u32;
-        header.drops = COUNTERS.get(counter::DROPS).map_or(0, |drops| *drops as u32);
-        // SAFETY: the helper has no preconditions.
-        header.ts = unsafe { bpf_ktime_get_ns() };
-        // A wake-up costs several records, so most wait for the reader's timer. An exec cannot:
-        // its program must be hashed before it can change.
-        let is_exec = header.kind == kind::EXEC;
-
-        let waiting = ring.query(BPF_RB_AVAIL_DATA.into());
-        if waiting >= load(&SETTINGS.alarm_at) && ALARM.query(BPF_RB_AVAIL_DATA.into()) == 0 {
-            let _ = ALARM.output::<u64>(waiting, BPF_RB_FORCE_WAKEUP.into());
-        }
-        // Unsigned, so this is true only for the record that crosses the mark. 16 covers the ring's own header and padding.
-        let crosses = load(&SETTINGS.wake_at).wrapping_sub(waiting) < u64::from(self.length) + 16;
-        let wake = if is_exec | crosses { BPF_RB_FORCE_WAKEUP } else { BPF_RB_NO_WAKEUP };
+        stamp(self.header(), process, pid);
+        let wake = wake_up(sound_alarm_if_filling(ring), self.length.into(), is_urgent);
         let length = bounded(load(&self.length), LAST_START + PIECE);
         // SAFETY: a `RingBuf` is its map's definition, and `length` is within `words`.
         let failed = unsafe {
             let ring = core::ptr::from_ref(ring).cast_mut().cast();
-            helper::bpf_ringbuf_output(
-                ring,
-                self.words.as_mut_ptr().cast(),
-                length.into(),
-                wake.into(),
-            )
+            helper::bpf_ringbuf_output(ring, self.words.as_mut_ptr().cast(), length.into(), wake)
         };
         if failed != 0 {
             count(counter::DROPS);
             count(lost);
         }
     }
+}
+
+#[inline(always)]
+pub fn stamp(header: &mut Header, process: u64, pid: u32) {
+    header.process = process;
+    header.pid = pid;
+    header.thread = bpf_get_current_pid_tgid() as u32;
+    header.drops = COUNTERS.get(counter::DROPS).map_or(0, |drops| *drops as u32);
+    // SAFETY: the helper has no preconditions.
+    header.ts = unsafe { bpf_ktime_get_ns() };
+}
+
+/// Gives how many bytes wait in the ring.
+#[inline(always)]
+pub fn sound_alarm_if_filling(ring: &RingBuf) -> u64 {
+    let waiting = ring.query(BPF_RB_AVAIL_DATA.into());
+    if waiting >= load(&SETTINGS.alarm_at) && ALARM.query(BPF_RB_AVAIL_DATA.into()) == 0 {
+        let _ = ALARM.output::<u64>(waiting, BPF_RB_FORCE_WAKEUP.into());
+    }
+    waiting
+}
+
+/// The flags for a record of `length` bytes.
+#[inline(always)]
+pub fn wake_up(waiting: u64, length: u64, is_urgent: bool) -> u64 {
+    // Unsigned, so this is true only for the record that crosses the mark. 16 covers the ring's own header and padding.
+    let crosses = load(&SETTINGS.wake_at).wrapping_sub(waiting) < length + 16;
+    if is_urgent | crosses { BPF_RB_FORCE_WAKEUP } else { BPF_RB_NO_WAKEUP }.into()
 }
 
 /// `value.min(limit)`, in a form that the verifier follows: one register, compared in 64 bits.

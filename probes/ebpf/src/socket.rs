@@ -5,16 +5,19 @@
 
 use aya_ebpf::macros::btf_tracepoint;
 use aya_ebpf::programs::BtfTracePointContext;
-use porthole_abi::kernel::{Action, Socket, class, counter, kind, socket_op, tag};
+use porthole_abi::kernel::{
+    Action, Socket, VECTORED, class, counter, kind, socket_op, stream, tag,
+};
 
 use crate::kernel::{
     CONTINUE, at, file_of, follow, read, read_into, read_user, read_user_pointer, repeat,
 };
 use crate::maps::{PEERS, SOCKETS, count, entry, load};
-use crate::process;
 use crate::record::{Memory, Program, Scratch};
+use crate::{payload, process};
 
 const S_IFMT: u16 = 0o170000;
+const S_IFIFO: u16 = 0o010000;
 const S_IFSOCK: u16 = 0o140000;
 const AF_UNIX: u16 = 1;
 const AF_INET: u16 = 2;
@@ -36,6 +39,7 @@ const ECONNREFUSED: i32 = 111;
 const ECANCELED: i32 = 125;
 const ERESTARTSYS: i64 = 512;
 const MSG_PEEK: u64 = 2;
+const MSG_TRUNC: u64 = 0x20;
 const MSG_ERRQUEUE: u64 = 0x2000;
 const MESSAGES_LIMIT: i64 = 1024;
 
@@ -66,7 +70,13 @@ pub struct Transfer {
     pub memory: Memory,
     pub op: u32,
     pub result: i64,
-    messages: u64,
+    /// Whether the bytes are in the caller's buffers.
+    is_seen: u16,
+    /// Whether `header` is one of an array.
+    has_many: u16,
+    /// The next `msghdr`, or 0.
+    header: u64,
+    inode: u64,
 }
 
 /// The `struct sock` behind a file, or 0.
@@ -105,28 +115,40 @@ pub fn returned(scratch: &mut Scratch, action: &Action) {
         return;
     }
     let fd = if class == class::ACCEPT { result as u32 } else { scratch.arg(action.fd) as u32 };
-    let sock = sock_of(file_of(fd));
-    if sock == 0 {
+    let file = file_of(fd);
+    let (sock, inode) = (sock_of(file), follow!(file, file_inode));
+    let has_buffers = (class::SEND..class::SPLICE).contains(&class);
+    if sock == 0 && !(has_buffers && read::<u16>(inode + at!(inode_mode)) & S_IFMT == S_IFIFO) {
         return;
     }
     scratch.set_transfer(sock, op_of(class), result);
+    scratch.transfer.inode = follow!(inode, inode_number);
+    // With this flag, the result is no count of what the buffers hold.
+    scratch.transfer.is_seen =
+        (has_buffers && scratch.arg(action.second_fd) & MSG_TRUNC == 0).into();
+    scratch.copying.compat = scratch.compat;
+    (scratch.transfer.header, scratch.transfer.has_many) = (0, 0);
+    let mut messages = 1;
     match class {
-        class::SEND_MESSAGES | class::RECEIVE_MESSAGES if result > 0 => {
-            scratch.transfer.messages = name;
-            return repeat(result.min(MESSAGES_LIMIT) as u32, scratch, report_next_message);
+        class::SEND_MESSAGE..=class::RECEIVE_MESSAGES => {
+            scratch.transfer.header = name;
+            if class >= class::SEND_MESSAGES && result > 0 {
+                (scratch.transfer.has_many, messages) = (1, result.min(MESSAGES_LIMIT) as u32);
+            }
         }
-        class::SEND_MESSAGE..=class::RECEIVE_MESSAGES => scratch.address_from_header(name),
-        _ if name == 0 => {}
+        _ if action.op == VECTORED => scratch.copying.of_vector(scratch.args[1], result as u64),
         _ => {
+            scratch.copying.of_buffer(scratch.args[1], result as u64);
             let length = scratch.arg(action.second_name);
             scratch.transfer.address = name;
             scratch.transfer.address_length = match class {
+                _ if name == 0 => 0,
                 class::RECEIVE => read_user(length),
                 _ => length as u32,
             };
         }
     }
-    report(scratch);
+    repeat(messages, scratch, report_next_message);
 }
 
 #[inline(always)]
@@ -141,22 +163,42 @@ pub fn op_of(class: u8) -> u32 {
 
 extern "C" fn report_next_message(_: u64, scratch: &mut &mut Scratch) -> u64 {
     let scratch = &mut **scratch;
-    let header = scratch.transfer.messages;
-    // An `mmsghdr` is a `msghdr` of seven words, and then the bytes moved.
-    let word = if scratch.compat != 0 { 4 } else { 8 };
-    scratch.transfer.messages += 8 * word;
-    scratch.transfer.result = read_user::<u32>(header + 7 * word).into();
-    scratch.address_from_header(header);
-    report(scratch);
+    let (header, compat) = (scratch.transfer.header, load(&scratch.compat) != 0);
+    if header != 0 {
+        // An `mmsghdr` is a `msghdr` of seven words, and then the bytes moved.
+        let word = if compat { 4 } else { 8 };
+        scratch.transfer.header += 8 * word;
+        if scratch.transfer.has_many != 0 {
+            scratch.transfer.result = read_user::<u32>(header + 7 * word).into();
+        }
+        scratch.copying.of_vector(
+            read_user_pointer(header + 2 * word, compat),
+            scratch.transfer.result as u64,
+        );
+        scratch.address_from_header(header);
+    }
+    let is_connection = report(scratch);
+    let Transfer { sock, inode, op, result, is_seen, .. } = scratch.transfer;
+    if is_seen == 0 || result <= 0 {
+        return CONTINUE;
+    }
+    let (kind, inode) = match (is_connection, op) {
+        (true, _) => (stream::NET, inode),
+        _ if sock == 0 => (stream::PIPE, inode),
+        _ if read::<u16>(sock + at!(sock_family)) != AF_UNIX => return CONTINUE,
+        (_, socket_op::SEND) => (stream::PIPE, inode_of(follow!(sock, unix_peer))),
+        _ => (stream::PIPE, inode),
+    };
+    payload::moved(scratch, kind, inode);
     CONTINUE
 }
 
-/// Records `scratch.transfer`, if it says anything new.
+/// Records `scratch.transfer`, if it says anything new, and says whether it did.
 #[inline(never)]
-pub fn report(scratch: &mut Scratch) {
+pub fn report(scratch: &mut Scratch) -> bool {
     let Transfer { sock, op, result, address_length, .. } = scratch.transfer;
     if sock == 0 {
-        return;
+        return false;
     }
     let worth_a_record = match op {
         socket_op::CONNECT => !is_tcp(sock) || failed_before_handshake(sock, result),
@@ -166,11 +208,11 @@ pub fn report(scratch: &mut Scratch) {
         _ => result > 0,
     };
     if !worth_a_record {
-        return;
+        return false;
     }
     let socket = describe(scratch, inode_of(sock));
     if socket.family == AF_NETLINK {
-        return;
+        return false;
     }
     let bare = scratch.length;
     if socket.family == AF_UNIX {
@@ -183,7 +225,7 @@ pub fn report(scratch: &mut Scratch) {
     }
     // A socket pair has no name at either end, and is no more a connection than a pipe is.
     if socket.family == AF_UNIX && scratch.length == bare {
-        return;
+        return false;
     }
     if op == socket_op::ACCEPT && is_tcp(sock) {
         track(sock, scratch.process, scratch.pid, Attempt::Settled);
@@ -193,6 +235,7 @@ pub fn report(scratch: &mut Scratch) {
     } else {
         scratch.send_bulk(counter::LOST_TRAFFIC);
     }
+    true
 }
 
 /// Whether a TCP `connect` gave an error that its socket's states did not, and will not, show.
@@ -247,6 +290,7 @@ fn describe(scratch: &mut Scratch, inode: u64) -> &'static mut Socket {
     let socket: &mut Socket = scratch.begin(kind::SOCKET);
     socket.inode = inode;
     socket.op = scratch.transfer.op;
+    socket.is_seen = scratch.transfer.is_seen;
     socket.result = scratch.transfer.result;
     socket.family = read(sock + at!(sock_family));
     socket.kind = read(sock + at!(sock_type));
@@ -339,6 +383,7 @@ impl Scratch {
         self.transfer.result = result;
         self.transfer.memory = Memory::User;
         self.transfer.address_length = 0;
+        self.transfer.is_seen = 0;
     }
 
     /// Takes the address from a `msghdr`, which begins with its pointer and its length.

@@ -196,7 +196,7 @@ fn file_done(scratch: &mut Scratch, request: u64, action: &UringAction) {
     };
     if file != 0 {
         if is_open {
-            body.outcome = file::opened(file).into();
+            body.outcome = file::opened(file);
         }
         scratch.path(tag::TARGET, file + at!(file_path));
     }

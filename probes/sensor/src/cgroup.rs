@@ -10,16 +10,17 @@ use std::time::Duration;
 #[derive(Clone)]
 pub struct Cgroup(PathBuf);
 
-/// Who wants the workload frozen. It runs only while neither does.
+/// Who wants the workload frozen. It runs only while none does.
 #[derive(Clone, Copy)]
 pub enum Holder {
     Governor,
     Host,
+    Libraries,
 }
 
 pub struct Freezer {
     control: File,
-    held: Mutex<[bool; 2]>,
+    held: Mutex<[bool; 3]>,
 }
 
 impl Freezer {

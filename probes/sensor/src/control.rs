@@ -24,6 +24,15 @@ pub struct Controls {
     pub command: Mutex<Option<Pid>>,
     pub disk_full: AtomicBool,
     pub freezer: OnceLock<Freezer>,
+    orders: Mutex<Orders>,
+}
+
+/// They can come before there is a command to act on, and a freeze then would stop its start.
+#[derive(Default)]
+struct Orders {
+    has_started: bool,
+    is_frozen: bool,
+    is_killed: bool,
 }
 
 impl Controls {
@@ -37,10 +46,8 @@ impl Controls {
         while let Ok(message) = host.receive() {
             match message {
                 ToSensor::Launch(_) | ToSensor::Watch(_) => {}
-                ToSensor::Freeze(holds) => {
-                    drop(self.freezer.get().map(|it| it.hold(Holder::Host, holds)))
-                }
-                ToSensor::Kill => kill(),
+                ToSensor::Freeze(holds) => self.order(|it| it.is_frozen = holds, &kill),
+                ToSensor::Kill => self.order(|it| it.is_killed = true, &kill),
                 ToSensor::Clock(now) => self.set_clock(now),
                 ToSensor::Input(bytes) => {
                     drop(input.as_ref().map(|input| input.send(bytes.0.to_vec())))
@@ -56,6 +63,22 @@ impl Controls {
                 ToSensor::Signal(number) => self.signal(number),
                 ToSensor::DiskFull(full) => self.disk_full.store(full, Ordering::Relaxed),
             }
+        }
+    }
+
+    /// Call it once the command has started.
+    pub fn catch_up(&self, kill: impl Fn()) {
+        self.order(|orders| orders.has_started = true, kill);
+    }
+
+    fn order(&self, change: impl FnOnce(&mut Orders), kill: impl Fn()) {
+        let mut orders = self.orders.lock().expect("no holder panics");
+        change(&mut orders);
+        if let Some(freezer) = self.freezer.get().filter(|_| orders.has_started) {
+            let _ = freezer.hold(Holder::Host, orders.is_frozen);
+        }
+        if orders.is_killed {
+            kill();
         }
     }
 

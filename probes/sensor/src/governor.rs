@@ -10,6 +10,7 @@ use std::sync::mpsc::Sender;
 use std::time::Duration;
 
 use nix::poll::{PollFd, PollFlags, poll};
+use porthole_abi::wire::PauseCause;
 
 use crate::cgroup::{Freezer, Holder};
 use crate::load::Probes;
@@ -21,7 +22,7 @@ const CHECK_DISK_EVERY_MS: u8 = 100;
 pub struct Pause {
     pub start: u64,
     pub until: u64,
-    pub disk_full: bool,
+    pub cause: PauseCause,
 }
 
 pub fn govern(
@@ -48,7 +49,10 @@ pub fn govern(
             Err(error) => return Err(error.into()),
         }
         if is_stalled() {
-            let (start, disk_full) = (monotonic_ns(), disk_full());
+            let (start, cause) = (
+                monotonic_ns(),
+                if disk_full() { PauseCause::FullDisk } else { PauseCause::FullRing },
+            );
             freezer.hold(Holder::Governor, true)?;
             let within_limit =
                 || limit_ms.is_none_or(|limit| (monotonic_ns() - start) / 1_000_000 < limit);
@@ -56,7 +60,7 @@ pub fn govern(
                 std::thread::sleep(CHECK_EVERY);
             }
             // First, so that the pause is reported even if the workload ends at once.
-            let _ = pauses.send(Pause { start, until: monotonic_ns(), disk_full });
+            let _ = pauses.send(Pause { start, until: monotonic_ns(), cause });
             freezer.hold(Holder::Governor, false)?;
         }
         // After a pause that reached its limit, the same stall must not start another.

@@ -9,13 +9,14 @@ use crate::load::Probes;
 const RING_FULL: &str = "a ring was full";
 
 /// A counter, the table that lacks its rows, and why.
-const COUNTED: [(u32, &str, &str); 8] = [
+const COUNTED: [(u32, &str, &str); 9] = [
     (counter::LOST_LIFECYCLE, "lifecycle", RING_FULL),
     (counter::LOST_EXECS, "execs", RING_FULL),
     (counter::LOST_FILES, "files", RING_FULL),
     (counter::LOST_CONNECTIONS, "connections", RING_FULL),
     (counter::LOST_TRAFFIC, "traffic", RING_FULL),
     (counter::LOST_SYSCALLS, "syscalls", RING_FULL),
+    (counter::LOST_CONTENT, "io", RING_FULL),
     (counter::PROCESS_TABLE_FULL, "lifecycle", "the process table was full; raise --max-processes"),
     (counter::SOCKET_TABLE_FULL, "connections", "the socket table was full"),
 ];

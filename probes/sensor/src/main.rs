@@ -23,23 +23,29 @@ use std::path::PathBuf;
 
 use anyhow::{Result, bail};
 use nix::time::{ClockId, clock_gettime};
+use porthole_abi::wire::claim;
 
 use cgroup::Cgroup;
 
 fn main() -> Result<()> {
-    if std::process::id() == 1 {
-        let port = init::boot()?;
-        return session::serve(port, PathBuf::from(init::WORKLOAD_CGROUP));
-    }
     let args: Vec<PathBuf> = std::env::args_os().skip(1).map(PathBuf::from).collect();
     match &args[..] {
+        _ if std::process::id() == 1 && args != [PathBuf::from("hook")] => {
+            session::serve(init::boot()?, PathBuf::from(init::WORKLOAD_CGROUP))
+        }
         [verb, cgroup] if verb == "record" => {
             nix::sys::prctl::set_name(c"porthole-sensor")?;
             let wire = File::from(std::io::stdin().as_fd().try_clone_to_owned()?);
             session::serve(wire, cgroup.clone())
         }
+        [verb] if verb == "hook" => {
+            claim::read(std::io::stdin()).and_then(claim::send).map_err(|error| {
+                eprintln!("porthole: {error}");
+                std::process::exit(2)
+            })
+        }
         [verb, cgroup] if verb == "clean" => Ok(Cgroup::at(cgroup.clone()).destroy()?),
-        _ => bail!("usage: porthole-sensor record|clean CGROUP"),
+        _ => bail!("this is Porthole's sensor; in a guest, its one command is `porthole hook`"),
     }
 }
 

@@ -6,8 +6,9 @@ use std::sync::mpsc::Receiver;
 use anyhow::Result;
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags};
 use nix::sys::eventfd::EventFd;
-use porthole_abi::wire::{Bytes, ClockPair, FrameWriter, ToHost, What};
+use porthole_abi::wire::{Bytes, Capture, ClockPair, FrameWriter, ToHost, What};
 
+use crate::cgroup::Freezer;
 use crate::decode::{Batch, Decoder};
 use crate::governor::Pause;
 use crate::load::{Logger, Probes};
@@ -25,6 +26,9 @@ const COUNTS_EVERY_TICKS: u64 = 5;
 
 pub struct Pump<'a> {
     pub probes: &'a Probes,
+    pub capture: Capture,
+    /// Unless the workload must never be paused.
+    pub freezer: Option<&'a Freezer>,
     pub logger: Logger,
     pub pauses: Receiver<Pause>,
     pub host: &'a FrameWriter,
@@ -44,7 +48,7 @@ impl Pump<'_> {
         epoll.add(finished, EpollEvent::new(EpollFlags::EPOLLIN, FINISHED))?;
 
         let mut rings = [self.probes.vital.reader(), self.probes.bulk.reader()];
-        let mut decoder = Decoder::new(self.probes);
+        let mut decoder = Decoder::new(self.probes, &self.capture, self.freezer);
         let mut last_tick = monotonic_ns();
         let mut last_sent = last_tick;
         let mut losses = Losses::new(last_tick, self.whole_machine);
@@ -52,8 +56,8 @@ impl Pump<'_> {
         loop {
             let emptied = decode_round(&mut rings, &mut decoder);
             let (now, last) = (monotonic_ns(), finishing && emptied);
-            for Pause { start, until, disk_full } in self.pauses.try_iter() {
-                decoder.batch.push_unowned(start, What::Paused { until, disk_full });
+            for Pause { start, until, cause } in self.pauses.try_iter() {
+                decoder.batch.push_unowned(start, What::Paused { until, cause });
             }
             let tick = last || now - last_tick >= TICK_NS;
             if tick {

@@ -12,7 +12,8 @@ use anyhow::{Context, Result, ensure};
 use nix::poll::{PollFd, PollFlags, poll};
 use nix::sys::eventfd::{EfdFlags, EventFd};
 use porthole_abi::wire::{
-    FrameReader, FrameWriter, Launch, Machine, Overflow, PREAMBLE, Recording, ToHost, ToSensor,
+    Capture, FrameReader, FrameWriter, Launch, Machine, Overflow, PREAMBLE, Recording, ToHost,
+    ToSensor,
 };
 
 use crate::cgroup::{Cgroup, Freezer};
@@ -84,7 +85,7 @@ pub fn serve(mut wire: File, cgroup: PathBuf) -> Result<()> {
 
 impl Session {
     fn watch(&'static self, recording: &Recording) -> Result<ToHost<'static>> {
-        let pump = self.load(recording, self.make_cgroup()?, false)?;
+        let pump = self.load(recording, &Capture::default(), self.make_cgroup()?, false)?;
         self.announce(Ok(&pump.probes.description))?;
         pump.run(&self.finished)?;
         Ok(ToHost::Finished { status: 0 })
@@ -106,7 +107,7 @@ impl Session {
         let pump = match machine {
             Some(Machine { loads_probes: false, .. }) => Err("its probes are switched off"),
             Some(_) if !Path::new(BTF_PATH).exists() => Err("its kernel has no BTF"),
-            _ => Ok(self.load(&launch.recording, cgroup_id, machine.is_some())?),
+            _ => Ok(self.load(&launch.recording, &launch.capture, cgroup_id, machine.is_some())?),
         };
 
         let (ours, theirs) =
@@ -118,6 +119,7 @@ impl Session {
         let started =
             workload::start(&launch.command, theirs, members, shackles.unwrap_or_default());
         self.set_command(started.as_ref().ok().copied());
+        self.controls.catch_up(|| workload::kill_all(&self.cgroup, self.probes.get()));
         self.announce(
             pump.as_ref().map(|pump| pump.probes.description.as_str()).map_err(|why| *why),
         )?;
@@ -165,10 +167,11 @@ impl Session {
     fn load(
         &'static self,
         recording: &Recording,
+        capture: &Capture,
         cgroup_id: u64,
         whole_machine: bool,
     ) -> Result<Pump<'static>> {
-        let (probes, logger) = Probes::attach(recording, cgroup_id, whole_machine)?;
+        let (probes, logger) = Probes::attach(recording, capture, cgroup_id, whole_machine)?;
         let probes = self.probes.get_or_init(|| probes);
         // SAFETY: it only gives back free pages, here the many that the kernel's BTF took.
         unsafe { libc::malloc_trim(0) };
@@ -183,6 +186,12 @@ impl Session {
         }
         Ok(Pump {
             probes,
+            capture: capture.clone(),
+            freezer: self
+                .controls
+                .freezer
+                .get()
+                .filter(|_| matches!(recording.overflow, Overflow::Pause { .. })),
             logger,
             pauses,
             host: &self.host,

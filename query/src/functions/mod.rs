@@ -14,7 +14,7 @@ use datafusion::logical_expr::{ColumnarValue, ScalarUDF, Volatility, create_udf}
 use ipnet::IpNet;
 
 pub use ancestors::Families;
-pub use credentials::credential_marks;
+pub use porthole_detect::credentials::marks as credential_marks;
 
 pub const ABOUT: &[(&str, &str)] = &[
     (

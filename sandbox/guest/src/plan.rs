@@ -116,6 +116,14 @@ impl Plan {
         self.shares.iter().map(|share| share.source.as_path())
     }
 
+    /// What the caller has shared, and where the guest has each.
+    pub fn shared(&self) -> impl Iterator<Item = (&Path, &Path)> {
+        self.shares
+            .iter()
+            .filter(|share| !share.is_system)
+            .map(|share| (&*share.source, &*share.target))
+    }
+
     /// The workload's variables, before `--env`. A later one replaces an earlier one.
     pub fn environment(&self) -> Vec<(OsString, OsString)> {
         let of_image = match &self.image {
@@ -141,7 +149,11 @@ impl Plan {
             });
         let standard =
             of_image.iter().find(|(key, _)| key == "PATH").map_or(STANDARD_PATH, |(_, path)| path);
-        let path = std::env::join_paths(brought.chain(std::env::split_paths(standard)));
+        let path = std::env::join_paths(
+            brought
+                .chain(std::env::split_paths(standard))
+                .chain([porthole_abi::wire::claim::GUEST_FOLDER.into()]),
+        );
         environment.push(pair("PATH", &path.unwrap_or_else(|_| standard.into())));
         environment
     }

@@ -3,11 +3,11 @@
 use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
-use porthole_schema::Severity;
+use porthole_schema::{Keep, Severity, Stream};
 use serde::{Deserialize, Serialize, Serializer};
 use toml::Spanned;
 
-use crate::{Deny, Egress, Limits, Mode, Policy, Response};
+use crate::{Content, Deny, Egress, Limits, Mode, Policy, Response};
 
 type Text = Spanned<String>;
 
@@ -27,10 +27,14 @@ macro_rules! sections {
 }
 
 sections! {
-    File { mode: Option<Spanned<Mode>>, egress: EgressKeys, limits: LimitKeys, deny: DenyKeys, response: ResponseKeys, }
+    File { mode: Option<Spanned<Mode>>, egress: EgressKeys, limits: LimitKeys, deny: DenyKeys, response: ResponseKeys, content: ContentKeys, }
     EgressKeys { mode: Option<Mode>, allow: Vec<Text>, lookup: Vec<Text>, resolver: Option<Text>, }
     LimitKeys { cpus: Option<Spanned<f64>>, memory: Option<Text>, processes: Option<Spanned<i64>>, disk: Option<Text>, record: Option<Text>, time: Option<Text>, }
     DenyKeys { syscalls: Vec<Text>, paths: Vec<Text>, writes: Vec<Text>, }
+    ContentKeys {
+        default: Option<Keep>, stdin: Option<Keep>, stdout: Option<Keep>, stderr: Option<Keep>, tty: Option<Keep>,
+        pipe: Option<Keep>, file: Option<Keep>, net: Option<Keep>, tls: Option<Keep>, limit: Option<Text>,
+    }
     ResponseKeys { freeze: Option<Text>, kill: Option<Text>, }
 }
 
@@ -66,7 +70,7 @@ impl Source<'_> {
 impl Policy {
     pub fn parse(text: &str) -> Result<Self, Mistake> {
         let source = Source(text);
-        let File { mode, egress, limits, deny, response } =
+        let File { mode, egress, limits, deny, response, content } =
             toml::from_str(text).map_err(|error| {
                 source.mistake(
                     error.span().map_or(0, |span| span.start),
@@ -77,7 +81,19 @@ impl Policy {
             Some(other) if other != mode => Err("[egress] has another mode".to_owned()),
             _ => Ok(mode),
         })?;
+        let ContentKeys { default, stdin, stdout, stderr, tty, pipe, file, net, tls, limit } =
+            content;
+        let keeps = [stdin, stdout, stderr, tty, pipe, file, net, tls]
+            .map(|it| it.or(default).unwrap_or_default());
         Ok(Self {
+            content: Content {
+                streams: Stream::ALL
+                    .into_iter()
+                    .zip(keeps)
+                    .filter(|it| it.1 != Keep::Full)
+                    .collect(),
+                limit: source.one(limit, |it| size(&it, 1))?,
+            },
             egress: Egress {
                 mode: mode.or(egress.mode).unwrap_or_default(),
                 allow: source.all(egress.allow, |it| it.parse())?,
@@ -178,7 +194,8 @@ mod tests {
     fn a_policy_reads_back_as_itself() {
         let text = "mode = 'audit'\n[egress]\nallow = ['A.example:443', '*']\nlookup = ['*.test']\nresolver = '::1'\n\
             [limits]\ncpus = 2\nmemory = '1G'\nprocesses = 9\ndisk = '1.5MiB'\ntime = '90s'\n\
-            [deny]\nsyscalls = ['ptrace']\npaths = ['~/.ssh/']\nwrites = ['/a/**']\n[response]\nkill = 'high'\n";
+            [deny]\nsyscalls = ['ptrace']\npaths = ['~/.ssh/']\nwrites = ['/a/**']\n[response]\nkill = 'high'\n\
+            [content]\ndefault = 'metadata'\ntls = 'none'\nstdout = 'full'\nlimit = '1G'\n";
         let policy = Policy::parse(text).unwrap();
         assert_eq!((policy.limits.memory, policy.egress.mode), (Some(1 << 30), Mode::Audit));
         assert_eq!(Policy::parse(&policy.to_toml()).unwrap(), policy);
@@ -203,6 +220,7 @@ mod tests {
             ("[deny]\nsyscalls = ['ptrase']", 2, "no system call `ptrase`"),
             ("[deny]\npaths = ['.env']", 2, "is not a path in the guest"),
             ("[deny]\npaths = ['/a/*.pem']", 2, "no pattern"),
+            ("[content]\ntls = 'off'", 2, "expected one of `full`, `metadata`, `none`"),
             ("[response]\nkill = 'grave'", 2, "expected one of"),
         ] {
             let mistake = Policy::parse(text).unwrap_err();

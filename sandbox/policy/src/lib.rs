@@ -4,12 +4,13 @@ mod entry;
 mod file;
 mod ranges;
 
+use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::time::Duration;
 
 pub use entry::{Entry, HOST_NAME, Host, Pattern};
 pub use file::Mistake;
-use porthole_schema::Severity;
+use porthole_schema::{Keep, Severity, Stream};
 pub use ranges::{is_public, is_within_special_range};
 use serde::{Deserialize, Serialize};
 
@@ -22,6 +23,8 @@ pub struct Policy {
     pub deny: Deny,
     #[serde(skip_serializing_if = "is_default")]
     pub response: Response,
+    #[serde(skip_serializing_if = "is_default")]
+    pub content: Content,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -69,6 +72,15 @@ pub struct Response {
     pub freeze: Option<Severity>,
     #[serde(serialize_with = "file::severity")]
     pub kill: Option<Severity>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+pub struct Content {
+    /// Only those that are not kept in full.
+    #[serde(flatten)]
+    pub streams: BTreeMap<Stream, Keep>,
+    #[serde(serialize_with = "file::bytes")]
+    pub limit: Option<u64>,
 }
 
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {

@@ -1,10 +1,11 @@
-//! Commits a session's rows, and waits out a full disk.
+//! Masks and commits a session's rows, and waits out a full disk.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use porthole_abi::wire::ToSensor;
-use porthole_schema::{Rows, SessionId};
+use porthole_ingest::SharedSecrets;
+use porthole_schema::{Batches, Rows, SessionId};
 use porthole_store::{Milestone, Result, Writer};
 
 use crate::judging::Judging;
@@ -15,6 +16,7 @@ const RETRY_EVERY: Duration = Duration::from_millis(250);
 
 pub struct Committer {
     pub writer: Writer,
+    pub secrets: SharedSecrets,
     pub judging: Judging,
     pub session: SessionId,
     /// How many have been committed.
@@ -26,10 +28,34 @@ pub struct Committer {
     pub note: fn(&str),
 }
 
+/// The commits that these rows take, once they are masked: their own, and those of their sightings.
+pub fn masked(
+    secrets: &SharedSecrets,
+    rows: &mut Rows,
+    milestone: Milestone,
+) -> Vec<(Batches, Milestone)> {
+    let mut batches = rows.finish();
+    let mut sightings = secrets.lock().mask(&mut batches);
+    let mut commits = if sightings.count() > 0 {
+        masked(secrets, &mut sightings, Milestone::None)
+    } else {
+        Vec::new()
+    };
+    commits
+        .insert(if milestone == Milestone::End { commits.len() } else { 0 }, (batches, milestone));
+    commits
+}
+
 impl Committer {
     /// A signal that asks for an end ends the wait too, with the disk's error.
     pub fn commit(&mut self, rows: &mut Rows, milestone: Milestone) -> Result<()> {
-        let (batches, mut signals_before) = (rows.finish(), None);
+        masked(&self.secrets, rows, milestone)
+            .into_iter()
+            .try_for_each(|(batches, milestone)| self.write(batches, milestone))
+    }
+
+    fn write(&mut self, batches: Batches, milestone: Milestone) -> Result<()> {
+        let mut signals_before = None;
         let stamp = loop {
             let error = match self.writer.commit_durably(&self.session, &batches, milestone) {
                 Ok(stamp) => break stamp,

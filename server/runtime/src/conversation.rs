@@ -77,7 +77,9 @@ pub struct Heard {
 
 impl Conversation<'_> {
     pub fn hold(mut self, sandbox: &mut Sandbox) -> Ending {
-        self.listen(sandbox).unwrap_or_else(|fault| {
+        let outcome = self.listen(sandbox);
+        self.journal.add(|rows| Ok::<_, Fault>(self.ingest.content.finish(rows)));
+        outcome.unwrap_or_else(|fault| {
             self.heard.is_forged = matches!(
                 fault,
                 Fault::Flood
@@ -103,9 +105,21 @@ impl Conversation<'_> {
             self.is_guest.then_some(self.journal),
         )?);
         wire.expect_preamble()?;
-        let mut input = None;
+        let (mut input, mut has_probes) = (None::<Input>, false);
         loop {
-            match (wire.receive()?, &input) {
+            let message = wire.receive()?;
+            for (ts, piece) in input.iter().flat_map(|input| input.sent.try_iter()) {
+                let stream = if self.interactive {
+                    porthole_schema::Stream::Tty
+                } else {
+                    porthole_schema::Stream::Stdin
+                };
+                self.ingest.content.pass(ts, stream, false, piece);
+            }
+            // Without probes there are no events to wait for.
+            let until = if has_probes { i64::MIN } else { i64::MAX };
+            self.with_rows(|ingest, rows| Ok(ingest.content.catch_up(until, rows)))?;
+            match (message, &input) {
                 (ToHost::Failed(reason), _) => {
                     return Err(Fault::Sensor(text::shorten(reason, MESSAGE_LIMIT).into_owned()));
                 }
@@ -114,7 +128,8 @@ impl Conversation<'_> {
                 }
                 (ToHost::Log(_), _) => {}
                 (ToHost::Ready { kernel, probes }, None) => {
-                    input = Some(self.begin(kernel, probes, &runtime)?)
+                    (input, has_probes) =
+                        (Some(self.begin(kernel, probes, &runtime)?), probes.is_ok())
                 }
                 (ToHost::Ready { .. }, Some(_)) | (_, None) => {
                     return Err(Fault::Protocol("a message came out of turn"));
@@ -122,21 +137,15 @@ impl Conversation<'_> {
                 _ if self.journal.has_failed() => return Err(Fault::Store),
                 (ToHost::Events { number, sent_at, clock, events }, _) => {
                     self.ingest.begin_batch(number, sent_at, clock, now_ns())?;
-                    let mut oldest = sent_at;
+                    let mut oldest = None;
                     for event in Events::new(events.0) {
                         let event = event?;
-                        oldest = oldest.min(event.ts);
+                        oldest = Some(event.ts.min(oldest.unwrap_or(u64::MAX)));
                         self.heard.lost_rows |=
                             matches!(event.what, What::Gap { kind: GapKind::Lost, .. });
-                        let mut bytes = 0;
-                        self.journal
-                            .add(|rows| {
-                                self.ingest.add(&event, rows).inspect(|added| bytes = *added)
-                            })
-                            .ok_or(Fault::Store)??;
-                        self.spend(bytes)?;
+                        self.with_rows(|ingest, rows| Ok(ingest.add(&event, rows)?))?;
                     }
-                    self.ingest.end_batch(oldest);
+                    self.with_rows(|ingest, rows| Ok(ingest.end_batch(oldest, sent_at, rows)))?;
                 }
                 (ToHost::Alive, _) => {}
                 (ToHost::Limited { limit, times }, _) => {
@@ -156,6 +165,12 @@ impl Conversation<'_> {
                     {
                         return Err(Fault::Protocol("it sent output that there was no room for"));
                     }
+                    let recorded_as = match stream {
+                        Stream::Stdout => porthole_schema::Stream::Stdout,
+                        Stream::Stderr => porthole_schema::Stream::Stderr,
+                        Stream::Terminal => porthole_schema::Stream::Tty,
+                    };
+                    self.ingest.content.pass(now_ns(), recorded_as, true, bytes.0.to_vec());
                 }
                 (ToHost::InputConsumed(_), Some(input)) => input.piece_consumed(),
                 (ToHost::NotStarted { errno }, _) => {
@@ -168,18 +183,24 @@ impl Conversation<'_> {
         }
     }
 
-    fn spend(&mut self, bytes: usize) -> Result<(), Fault> {
+    /// `push` says how many bytes its rows take.
+    fn with_rows(
+        &mut self,
+        push: impl FnOnce(&mut Ingest, &mut Rows) -> Result<usize, Fault>,
+    ) -> Result<(), Fault> {
+        let mut bytes = 0;
+        self.journal
+            .add(|rows| push(&mut self.ingest, rows).inspect(|added| bytes = *added))
+            .ok_or(Fault::Store)??;
         self.room = self.room.checked_sub(bytes as u64).ok_or(Fault::Flood)?;
         Ok(())
     }
 
     fn add(&mut self, witness: Witness, row: impl Row) -> Result<(), Fault> {
-        self.spend(MESSAGE_LIMIT)?;
-        let push = |rows: &mut Rows| {
+        self.with_rows(|_, rows| {
             rows.push(Origin::at(now_ns(), witness), row);
             Ok(MESSAGE_LIMIT)
-        };
-        self.journal.add(push).ok_or(Fault::Store)?
+        })
     }
 
     fn begin(

@@ -6,7 +6,7 @@ use std::sync::Mutex;
 
 use porthole_abi::wire::network::{Attempt, Lookup, Report, Seen};
 use porthole_ingest::Pairing;
-use porthole_schema::SessionId;
+use porthole_schema::{SessionId, now_ns};
 
 use crate::journal::Journal;
 
@@ -32,6 +32,10 @@ pub fn record(
     let mut missing = Missing::default();
     while let Some(reports) = next() {
         reports.iter().for_each(|report| missing.note(&report.seen));
+        reports
+            .iter()
+            .filter(|report| may_carry_data(report))
+            .for_each(|report| await_guest(report.ts, pairing));
         journal.add(|rows| {
             let mut pairing = pairing.lock().expect("no holder panics");
             Ok::<_, Infallible>(
@@ -40,6 +44,19 @@ pub fn record(
         });
     }
     missing
+}
+
+fn may_carry_data(report: &Report) -> bool {
+    matches!(&report.seen, Seen::Lookup(it) if it.name.len() > 48 || it.name.split('.').any(|label| label.len() >= 16))
+}
+
+/// A name may hold a secret that only the guest's own events will show to be one.
+fn await_guest(ts: i64, pairing: &Mutex<Pairing>) {
+    const PATIENCE_NS: i64 = 3_000_000_000;
+    let is_behind = |it: &Pairing| it.reported_until.is_some() && it.read_until < ts;
+    while now_ns() - ts < PATIENCE_NS && is_behind(&pairing.lock().expect("no holder panics")) {
+        std::thread::sleep(std::time::Duration::from_millis(10));
+    }
 }
 
 impl Missing {

@@ -13,6 +13,8 @@ pub enum Error {
     #[error(transparent)]
     Import(#[from] porthole_ingest::import::Error),
     #[error(transparent)]
+    Key(#[from] porthole_detect::KeyError),
+    #[error(transparent)]
     Io(#[from] std::io::Error),
 }
 

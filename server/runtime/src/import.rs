@@ -4,6 +4,8 @@ use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use porthole_detect::Keys;
+use porthole_ingest::SharedSecrets;
 use porthole_ingest::import::{self, Calendar, Format, HostLog, Log};
 use porthole_query::{Engine, literal};
 use porthole_rules::{Judge, Judgement, Pack};
@@ -12,6 +14,8 @@ use porthole_schema::{Origin, Rows, SessionId, Witness};
 use porthole_store::{Milestone, Store, Writer};
 use serde::Deserialize;
 
+use crate::committer::masked;
+use crate::hindsight::Hindsight;
 use crate::{Error, Naming};
 
 const SKIPPED_SHOWN: usize = 20;
@@ -136,11 +140,18 @@ impl Import {
         let mut judge = Judge::new(pack.clone(), session.clone());
         judge.note_broken_rules();
         let (mut next, mut count) = (Some((rows, Milestone::Start)), 0);
+        let secrets = SharedSecrets::new(Keys::open(self.store.keys())?);
+        let mut hindsight =
+            Some(Hindsight::new(self.store.clone(), session.clone(), secrets.clone()));
         while let Some((mut rows, milestone)) = next {
-            let batches = rows.finish();
-            judge.observe(&batches.stamped(&writer.commit_durably(&session, &batches, milestone)?));
-            count += batches.count;
-            next = log.next_rows(&session).map(|rows| (rows, Milestone::None));
+            for (batches, milestone) in masked(&secrets, &mut rows, milestone) {
+                judge.observe(
+                    &batches.stamped(&writer.commit_durably(&session, &batches, milestone)?),
+                );
+                count += batches.count;
+            }
+            let last = || Some(hindsight.take()?.finish()).filter(|rows| rows.count() > 0);
+            next = log.next_rows(&session).or_else(last).map(|rows| (rows, Milestone::None));
         }
         judge.finish();
 
@@ -162,8 +173,10 @@ impl Import {
             origin,
             Lifecycle { event: "session_end", clean: Some(true), ..Lifecycle::default() },
         );
-        count += rows.count();
-        writer.commit_durably(&session, &rows.finish(), Milestone::End)?;
+        for (batches, milestone) in masked(&secrets, &mut rows, Milestone::End) {
+            writer.commit_durably(&session, &batches, milestone)?;
+            count += batches.count;
+        }
         Ok(Imported { session, host: log.host, rows: count, complete: log.is_complete, judgement })
     }
 }

@@ -1,6 +1,6 @@
 //! Standard input, on its way to the workload.
 
-use std::sync::mpsc::{self, SyncSender};
+use std::sync::mpsc::{self, Receiver, SyncSender};
 
 use nix::poll::{PollFd, PollFlags, poll};
 use porthole_abi::wire::{STREAM_WINDOW, ToSensor};
@@ -12,17 +12,25 @@ const PIECE: usize = 64 << 10;
 /// The sensor answers each piece, so counting pieces keeps within the window.
 const PIECES_IN_FLIGHT: usize = STREAM_WINDOW / PIECE;
 
-pub struct Input(SyncSender<()>);
+pub struct Input {
+    permits: SyncSender<()>,
+    /// A copy of each piece, with the time at which it was sent.
+    pub sent: Receiver<(i64, Vec<u8>)>,
+}
 
 impl Input {
     pub fn start(outbox: Outbox) -> Self {
         let (permit, permits) = mpsc::sync_channel(PIECES_IN_FLIGHT);
-        let input = Self(permit);
+        let (copies, sent) = mpsc::channel();
+        let input = Self { permits: permit, sent };
         (0..PIECES_IN_FLIGHT).for_each(|_| input.piece_consumed());
         std::thread::spawn(move || {
             for () in permits {
                 match read_piece() {
-                    Some(piece) => outbox.send_input(piece),
+                    Some(piece) => {
+                        let _ = copies.send((porthole_schema::now_ns(), piece.clone()));
+                        outbox.send_input(piece);
+                    }
                     None => return outbox.send(ToSensor::InputEnded),
                 }
             }
@@ -31,7 +39,7 @@ impl Input {
     }
 
     pub fn piece_consumed(&self) {
-        let _ = self.0.try_send(());
+        let _ = self.permits.try_send(());
     }
 }
 

@@ -6,16 +6,19 @@ use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 
 use nix::sys::stat::{Mode, umask};
-use porthole_abi::wire::{Bounds, Command, Launch, Machine};
+use porthole_abi::wire::{Bounds, Capture, Command, Launch, Machine, claim};
+use porthole_detect::credentials;
 use porthole_guest::{Plan, User, WORKSPACE};
 use porthole_network::Network;
 use porthole_policy::Policy;
+use porthole_schema::{Keep, SessionId, Stream};
 
 use crate::{Error, Run, terminal};
 
 /// `plan` is the guest's, unless the run is local.
 pub fn build(
     run: &Run,
+    session: &SessionId,
     user: &User,
     plan: Option<&Plan>,
     network: Option<&Network>,
@@ -35,6 +38,7 @@ pub fn build(
             variables.insert(key.to_owned(), value);
         }
     }
+    variables.insert(claim::SESSION_VARIABLE.into(), session.as_str().into());
     let workspace = run.workspace.as_deref().map(folder).transpose()?;
     let cwd = match (plan, workspace) {
         (Some(_), Some(_)) => PathBuf::from(WORKSPACE),
@@ -61,7 +65,26 @@ pub fn build(
         loads_probes: options.loads_probes,
         ..plan.machine()
     });
-    Ok(Launch { command, recording: run.recording, machine })
+    let content = run.policy.as_ref().map(|it| it.content.streams.clone()).unwrap_or_default();
+    let reads = |stream| content.get(&stream) != Some(&Keep::None);
+    let has_workspace = plan.is_none() || run.workspace.is_some();
+    let capture = Capture {
+        net: reads(Stream::Net),
+        tls: reads(Stream::Tls),
+        pipes: reads(Stream::Pipe),
+        environments: true,
+        packages: true,
+        workspace: (reads(Stream::File) && has_workspace).then(|| command.cwd.clone()),
+        key_marks: credentials::key_marks()
+            .filter(|_| reads(Stream::File))
+            .map(Vec::from)
+            .collect(),
+    };
+    Ok(Launch { command, recording: run.recording, capture, machine })
+}
+
+pub fn own_variables() -> Vec<(Vec<u8>, Vec<u8>)> {
+    std::env::vars_os().map(|(key, value)| (key.into_vec(), value.into_vec())).collect()
 }
 
 fn bounds(Policy { limits, deny, .. }: &Policy, home: &Path) -> Bounds {

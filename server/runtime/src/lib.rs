@@ -1,11 +1,14 @@
 //! Supervises a session: its sandbox, its standard streams, its rows and its rules.
 
 mod committer;
+mod content;
 mod control;
 mod conversation;
 mod egress;
 mod error;
 mod helm;
+mod hindsight;
+mod hook;
 mod import;
 mod input;
 mod journal;
@@ -14,6 +17,7 @@ mod launch;
 mod naming;
 mod outbox;
 mod output;
+mod protection;
 mod run;
 mod signals;
 mod supervision;
@@ -24,6 +28,7 @@ mod watchdog;
 
 pub use control::Response;
 pub use error::Error;
+pub use hook::record_claim;
 pub use import::{Import, Imported};
 pub use naming::Naming;
 pub use run::{GuestOptions, Outcome, Run};

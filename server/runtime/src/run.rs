@@ -17,17 +17,18 @@ use porthole_schema::tables::{Gap, Lifecycle};
 use porthole_schema::{Origin, Rows, SessionId, now_ns, text};
 use porthole_store::{Milestone, Store};
 
-use crate::committer::Committer;
+use crate::committer::{Committer, masked};
 use crate::control::Door;
 use crate::conversation::{Conversation, Ending, Heard};
 use crate::helm::{self, Standing};
+use crate::hindsight::Hindsight;
 use crate::journal::Journal;
 use crate::judging::Judging;
 use crate::outbox::{self, Outbox};
 use crate::signals::Interrupts;
 use crate::supervision::{Aftermath, Supervision};
 use crate::vmm::Watcher;
-use crate::{Error, FAILED, Naming, launch, user};
+use crate::{Error, FAILED, Naming, content, launch, user};
 
 /// As a shell gives it after SIGKILL.
 const KILLED: u8 = 137;
@@ -46,6 +47,7 @@ pub struct Run {
     pub naming: Naming,
     pub recording: Recording,
     pub policy: Option<Policy>,
+    pub protected: Vec<PathBuf>,
     /// `None` for `--local`.
     pub guest: Option<GuestOptions>,
 }
@@ -108,7 +110,9 @@ impl Run {
         let policy = self.policy.clone().unwrap_or_default();
         let network =
             Network::start(self.guest.as_ref().map_or(&Net::None, |it| &it.net), &policy.egress)?;
-        let launch = launch::build(self, &user, plan.as_ref(), network.as_ref())?;
+        let session = SessionId::random()?;
+        let mut launch = launch::build(self, &session, &user, plan.as_ref(), network.as_ref())?;
+        let (content, secrets) = content::prepare(self, &session, plan.as_ref(), &mut launch)?;
         let guest = match (&self.guest, &plan) {
             (Some(options), Some(plan)) => {
                 Some(guest(options, plan, network.as_ref(), &policy.limits, &waiter)?)
@@ -117,10 +121,13 @@ impl Run {
         };
         plan.iter().filter_map(Plan::hint_for_git).for_each(|hint| note(&hint));
 
-        let (session, started_at) = (SessionId::random()?, now_ns());
-        let mut writer = self.store.writer()?;
-        let first = self.first_row().finish();
-        let stamp = writer.commit_durably(&session, &first, Milestone::Start)?;
+        let (started_at, mut writer) = (now_ns(), self.store.writer()?);
+        let (mut first, mut count) = (Vec::new(), 0);
+        for (batches, milestone) in masked(&secrets, &mut self.first_row(), Milestone::Start) {
+            first.extend(batches.stamped(&writer.commit_durably(&session, &batches, milestone)?));
+            count += batches.count;
+        }
+        let mut hindsight = Hindsight::new(self.store.clone(), session.clone(), secrets.clone());
         let signals = std::sync::mpsc::channel();
         let door = Door::open(&self.store, &session, signals.0.clone());
         door.as_ref()
@@ -129,12 +136,13 @@ impl Run {
             .for_each(|why| note(&format!("`freeze` and `kill` cannot reach this session: {why}")));
         let respond = helm::responder(policy.response, signals.0.clone());
         let judging = Judging::start(rules, self.store.clone(), session.clone(), respond);
-        judging.observe(first.stamped(&stamp));
+        judging.observe(first);
         let journal = Journal::start(Committer {
             writer,
+            secrets,
             judging,
             session: session.clone(),
-            rows: 1,
+            rows: count,
             outbox: outbox.clone(),
             interrupts: interrupts.clone(),
             pauses: matches!(self.recording.overflow, Overflow::Pause { .. }),
@@ -156,7 +164,7 @@ impl Run {
                 callers: Vec::new(),
             },
             Ok(sandbox) => {
-                let mut ingest = Ingest::new(session.clone(), started_at);
+                let mut ingest = Ingest::new(session.clone(), started_at, content);
                 ingest.bounds =
                     launch.machine.as_ref().map(|it| it.bounds.clone()).unwrap_or_default();
                 let conversation = Conversation {
@@ -180,6 +188,7 @@ impl Run {
                     guest: watched,
                     network,
                     time_limit: policy.limits.time,
+                    hindsight: &mut hindsight,
                     signals,
                     note,
                 };
@@ -195,7 +204,7 @@ impl Run {
             exit_code = KILLED;
         }
         let mut committer = journal.finish()?;
-        let mut rows = Rows::default();
+        let mut rows = hindsight.finish();
         if let Ending::Broken(reason) = &ending {
             rows.push(
                 Origin::host_now(),
@@ -206,6 +215,8 @@ impl Run {
                     ..Gap::default()
                 },
             );
+        }
+        if rows.count() > 0 {
             committer.commit(&mut rows, Milestone::None)?;
         }
         let judgement = committer.judging.finish(&mut rows);

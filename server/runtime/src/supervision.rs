@@ -19,6 +19,7 @@ use crate::control::Caller;
 use crate::conversation::{Conversation, Ending};
 use crate::egress::{self, Missing};
 use crate::helm::{Helm, Signal};
+use crate::hindsight::Hindsight;
 use crate::journal::Journal;
 use crate::vmm::{self, Sampler, Watcher};
 
@@ -30,6 +31,7 @@ pub struct Supervision<'a> {
     pub guest: Option<(&'a Plan, Result<Watcher, String>)>,
     pub network: Option<Network>,
     pub time_limit: Option<Duration>,
+    pub hindsight: &'a mut Hindsight,
     pub signals: (Sender<Signal>, Receiver<Signal>),
     pub note: fn(&str),
 }
@@ -50,8 +52,15 @@ impl Supervision<'_> {
         mut conversation: Conversation,
         launch: impl FnOnce(),
     ) -> Aftermath {
-        let Self { session, guest, mut network, time_limit, signals: (to_helm, signals), note } =
-            self;
+        let Self {
+            session,
+            guest,
+            mut network,
+            time_limit,
+            hindsight,
+            signals: (to_helm, signals),
+            note,
+        } = self;
         let Conversation { journal, outbox, standing, .. } = conversation;
         let mut processes = if guest.is_some() { sandbox.processes() } else { Vec::new() };
         let qemu = processes.last().map(|(_, pid)| Pid::from_raw(*pid as i32));
@@ -98,8 +107,13 @@ impl Supervision<'_> {
                 (callers, count)
             });
 
+            let (running, end) = std::sync::mpsc::channel();
+            scope.spawn(move || hindsight.watch(&end, journal));
+
             launch();
             let ending = conversation.hold(&mut sandbox);
+            drop(running);
+            pairing.lock().expect("no holder panics").read_until = i64::MAX;
             let _ = to_helm.send(Signal::End);
             let (callers, mut count) = helm.join().expect("it does not panic");
             drop(sandbox);

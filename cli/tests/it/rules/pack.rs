@@ -31,7 +31,7 @@ fn reenact(mode: &str) {
     };
     let (silent, excused): (Vec<_>, Vec<_>) = column(&rules, "id")
         .into_iter()
-        .filter(|id| !fired.contains(id) && !says(id, "\n-- Tested with the host's witness."))
+        .filter(|id| !fired.contains(id) && !says(id, "\n-- Tested with "))
         .partition(|id| !says(id, "\n-- Tested on examples alone: "));
     assert_eq!((silent, excused), (vec![], vec!["cloud_metadata", "runtime_mount_race"]));
 

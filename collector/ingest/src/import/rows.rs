@@ -296,6 +296,7 @@ fn add_file(file: &File, origin: Origin, process: &Process, rows: &mut Rows) {
             .any(|path| path.starts_with('…')),
         parent_id: process.parent_id.as_deref(),
         parent_exe: process.parent_exe.as_deref(),
+        ..FileOperation::default()
     };
     rows.push(origin, row);
 }
@@ -329,7 +330,6 @@ fn add_connection(
         remote_port: remote.and_then(|(_, port)| port),
         socket_path: connection.socket_path.as_deref(),
         domain: None,
-        reason: None,
         errno,
         verdict: if connection.denied || matches!(errno, Some(1 | 13)) {
             "denied"
@@ -338,6 +338,7 @@ fn add_connection(
         },
         parent_id: process.parent_id.as_deref(),
         parent_exe: process.parent_exe.as_deref(),
+        ..tables::Connection::default()
     };
     rows.push(origin, row);
 }

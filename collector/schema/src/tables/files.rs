@@ -36,5 +36,11 @@ table! {
         parent_id: Maybe<Text>,
         /// That process's program, when it forked.
         parent_exe: Maybe<Text>,
+        /// The tool call that caused it.
+        call_id: Maybe<Text>,
+        /// How that is known: `command`, `argument`, `server`, `parent` or `only_call`.
+        call_link: Maybe<Text>,
+        /// All that the call claimed to do, if it said: `read` files, `edit` them, or `fetch` and change nothing.
+        call_claim: Maybe<Text>,
     }
 }

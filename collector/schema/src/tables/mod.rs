@@ -7,7 +7,7 @@ mod network;
 mod processes;
 mod record;
 
-pub use content::{Io, Message, Package, Sighting};
+pub use content::{Call, Io, Message, Package, Sighting, Tool};
 pub use files::FileOperation;
 pub use findings::{Decision, Finding};
 pub use network::{Connection, Dns, Traffic};
@@ -27,6 +27,8 @@ pub const ALL: &[&Table] = &[
     SyscallCount::TABLE,
     Io::TABLE,
     Message::TABLE,
+    Call::TABLE,
+    Tool::TABLE,
     Package::TABLE,
     Sighting::TABLE,
     Vmm::TABLE,

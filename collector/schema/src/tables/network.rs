@@ -34,6 +34,12 @@ table! {
         parent_exe: Maybe<Text>,
         /// What the policy has against it, even if it was allowed to go on.
         reason: Maybe<Text>,
+        /// The tool call that caused it.
+        call_id: Maybe<Text>,
+        /// How that is known: `command`, `argument`, `server`, `parent` or `only_call`.
+        call_link: Maybe<Text>,
+        /// All that the call claimed to do, if it said: `read` files, `edit` them, or `fetch` and change nothing.
+        call_claim: Maybe<Text>,
     }
 }
 

@@ -48,6 +48,10 @@ table! {
         log_digest: Maybe<Text>,
         /// `session_start`: the policy in force, as TOML.
         policy: Maybe<Text>,
+        /// `process_start`: the tool call that caused it.
+        call_id: Maybe<Text>,
+        /// How that is known: `command`, `argument`, `server`, `parent` or `only_call`.
+        call_link: Maybe<Text>,
     }
 }
 
@@ -94,6 +98,10 @@ table! {
         truncated: Flag,
         /// The true size of the arguments in bytes, with a NUL after each.
         argv_bytes: Maybe<Int>,
+        /// The tool call that caused it.
+        call_id: Maybe<Text>,
+        /// How that is known: `command`, `argument`, `server`, `parent` or `only_call`.
+        call_link: Maybe<Text>,
     }
 }
 

@@ -14,15 +14,15 @@ table! {
         lost: Maybe<Int>,
         /// The end of the time that it covers, from `ts`.
         until: Maybe<Time>,
-        /// The flow that the host saw, and the guest did not report.
+        /// The flow that was not read, or that the host saw and the guest did not report.
         flow_id: Maybe<Text>,
     }
 }
 
 table! {
-    /// An entry of an imported log that is an alert, or that no other table has a row for.
+    /// An entry of an imported log that is an alert, or that no other table has a row for; or what an agent told its hook.
     logs: LogEntry {
-        /// auditd's record type, Tetragon's hook or kind of event, or Falco's rule.
+        /// auditd's record type, Tetragon's hook or kind of event, Falco's rule, or the agent's event.
         kind: Text,
         /// The entry, in the tool's own words.
         text: Text,
@@ -52,13 +52,13 @@ table! {
     actions: Action {
         /// Who did it: the name of the caller's account.
         actor: Text,
-        /// `freeze`, `thaw`, `kill`, `export`, `hold`, `release`, `erase`, `expire`, `retention`, `key_rotate`, `exception_add` or `exception_revoke`.
+        /// `freeze`, `thaw`, `kill`, `export`, `reveal`, `hold`, `release`, `erase`, `expire`, `retention`, `key_rotate`, `exception_add` or `exception_revoke`.
         action: Text,
         /// A session's id, the new public key, a rule's id, or `store`. NULL for an export that had no session.
         target: Maybe<Text>,
         /// Why, in the actor's words.
         reason: Maybe<Text>,
-        /// What was exported or has expired, the new retention, the old key, or the revoked exception's id.
+        /// What was exported, revealed or has expired, the new retention, the old key, or the revoked exception's id.
         detail: Maybe<Text>,
         /// `exception_add`: what it is narrowed to.
         scope: Labels,

@@ -53,6 +53,8 @@ layout! {
         signal_exit_code: "signal_struct.group_exit_code",
         mm_arg_start: "mm_struct.arg_start",
         mm_arg_end: "mm_struct.arg_end",
+        mm_env_start: "mm_struct.env_start",
+        mm_env_end: "mm_struct.env_end",
         cred_uid: "cred.uid",
         cred_euid: "cred.euid",
         cred_gid: "cred.gid",

@@ -26,6 +26,22 @@ pub mod kind {
     pub const URING_DONE: u32 = 10;
     /// [`super::Request`], for a socket operation whose result no tracepoint will show.
     pub const URING_UNSEEN: u32 = 11;
+    /// [`super::Content`], then its bytes, and then room that was not used.
+    pub const CONTENT: u32 = 12;
+}
+
+/// What a [`Content`] is of, and so what its `channel` is.
+pub mod stream {
+    /// A socket's inode.
+    pub const NET: u16 = 0;
+    /// The inode of a pipe, or of the reading end of a socket pair.
+    pub const PIPE: u16 = 1;
+    /// Part of the random number in its connection's hello, and the library's `object` for it.
+    pub const TLS: u16 = 2;
+    /// A socket's inode. It has no bytes, and `object` is that part of the random number.
+    pub const HELLO: u16 = 3;
+    /// That of the process's next `EXEC`.
+    pub const ENVIRONMENT: u16 = 4;
 }
 
 pub mod tag {
@@ -77,7 +93,8 @@ pub mod counter {
     /// Every record that found its ring full.
     pub const DROPS: u32 = 9;
     pub const LAST_SERIAL: u32 = 10;
-    pub const COUNT: u32 = 11;
+    pub const LOST_CONTENT: u32 = 11;
+    pub const COUNT: u32 = 12;
 }
 
 /// The `WRITES` map counts opens for writing, by inode number modulo this.
@@ -163,7 +180,7 @@ plain! {
         pub result: i64,
         pub slot: u32,
         pub compat: u32,
-        /// For an open, the file's `f_mode`. For a call that made a name, its inode.
+        /// For an open, the file's `f_mode`, and above it its bucket in `WRITES`. For a call that made a name, its inode.
         pub outcome: u64,
     }
 
@@ -196,7 +213,18 @@ plain! {
         /// Big-endian, like `remote_port`.
         pub local_port: u16,
         pub remote_port: u16,
-        pub padding: u16,
+        /// Whether the bytes were looked at, as those of a splice or of io_uring are not.
+        pub is_seen: u16,
+    }
+
+    pub struct Content {
+        pub channel: u64,
+        pub object: u64,
+        /// How many bytes come after these, and could not be copied.
+        pub missing: u64,
+        pub length: u32,
+        pub stream: u16,
+        pub is_outgoing: u16,
     }
 }
 

@@ -8,6 +8,10 @@ plain! {
         pub wake_at: u64,
         /// The alarm sounds when a ring holds this many bytes.
         pub alarm_at: u64,
+        /// No content is added to a ring that holds this many bytes.
+        pub shed_at: u64,
+        /// A bit for each [`super::stream`] that is copied.
+        pub streams: u64,
         /// Also watch any task from its next exec, such as a helper that the kernel starts.
         pub whole_machine: u32,
         pub all_syscalls: u32,
@@ -16,7 +20,7 @@ plain! {
     /// What to copy when one syscall returns. The fields after `notable` are [`arg`] indexes.
     pub struct Action {
         pub class: u8,
-        /// A [`crate::FileOp`], for the file classes.
+        /// A [`crate::FileOp`], for the file classes; [`VECTORED`], for a call that takes a list of buffers.
         pub op: u8,
         pub notable: u8,
         /// The folder that `name` is relative to; for the socket classes, the socket.
@@ -49,7 +53,18 @@ plain! {
     }
 }
 
+pub const VECTORED: u8 = u8::MAX - 1;
 pub const URING_OPCODES: usize = 64;
+
+/// The cookie of a probe on a TLS function.
+pub mod tls_call {
+    pub const WRITES: u64 = 1;
+    /// It gives the count through its fourth argument, and not as its result.
+    pub const COUNTS_APART: u64 = 2;
+}
+
+/// How the names of libraries begin that may have TLS in them.
+pub const TLS_LIBRARIES: [[u8; 5]; 4] = [*b"libss", *b"libgn", *b"libno", *b"_ssl."];
 
 /// Indexes into a call's arguments: 0 to 5, and two that stand for constants.
 pub mod arg {
@@ -101,8 +116,15 @@ pub mod notable {
 }
 
 impl Settings {
-    pub const EMPTY: Self =
-        Self { cgroup_id: 0, wake_at: 0, alarm_at: 0, whole_machine: 0, all_syscalls: 0 };
+    pub const EMPTY: Self = Self {
+        cgroup_id: 0,
+        wake_at: 0,
+        alarm_at: 0,
+        shed_at: 0,
+        streams: 0,
+        whole_machine: 0,
+        all_syscalls: 0,
+    };
 }
 
 impl Action {

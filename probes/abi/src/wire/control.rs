@@ -100,6 +100,7 @@ pub struct WindowSize {
 pub struct Launch {
     pub command: Command,
     pub recording: Recording,
+    pub capture: Capture,
     /// What to mount first, when the sensor is a guest's init.
     pub machine: Option<Machine>,
 }
@@ -132,6 +133,23 @@ pub struct Recording {
     pub ring_bytes: u32,
     pub max_processes: u32,
 }
+
+/// Which content the sensor reads. By default, none.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Capture {
+    pub net: bool,
+    pub tls: bool,
+    pub pipes: bool,
+    pub environments: bool,
+    pub packages: bool,
+    /// Files in this folder are read up to [`WORKSPACE_READ_LIMIT`].
+    pub workspace: Option<Vec<u8>>,
+    /// Those with one of these in their paths are read up to [`KEYS_READ_LIMIT`].
+    pub key_marks: Vec<Vec<u8>>,
+}
+
+pub const WORKSPACE_READ_LIMIT: u64 = 64 << 10;
+pub const KEYS_READ_LIMIT: u64 = 1 << 20;
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub enum Overflow {

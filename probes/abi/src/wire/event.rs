@@ -59,7 +59,7 @@ pub enum What<'a> {
     },
     Paused {
         until: u64,
-        disk_full: bool,
+        cause: PauseCause,
     },
     Gap {
         kind: GapKind,
@@ -68,6 +68,54 @@ pub enum What<'a> {
         lost: Option<u64>,
         until: Option<u64>,
     },
+    /// `missing` bytes come after these, and were not read.
+    Content {
+        channel: Channel,
+        outgoing: bool,
+        bytes: Bytes<'a>,
+        missing: u64,
+    },
+    /// A flow has begun to speak TLS.
+    Encrypted {
+        flow: u64,
+    },
+    /// The start of a file that was opened for reading, the first time that it has these bytes.
+    FileRead {
+        path: Bytes<'a>,
+        bytes: Bytes<'a>,
+        size: u64,
+    },
+    Package {
+        ecosystem: Ecosystem,
+        name: &'a str,
+        version: &'a str,
+        path: Bytes<'a>,
+        is_installed: bool,
+    },
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub enum PauseCause {
+    FullRing,
+    FullDisk,
+    NewLibrary,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub enum Channel {
+    /// These two have a flow.
+    Net(u64),
+    Tls(u64),
+    Pipe(u64),
+    /// That of the process's next exec, with a NUL after each variable.
+    Environment,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Ecosystem {
+    Npm,
+    Python,
+    Cargo,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]

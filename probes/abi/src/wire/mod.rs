@@ -4,6 +4,7 @@
 //! length, then one postcard-encoded [`ToHost`] or [`ToSensor`]. Enums only ever gain variants at
 //! their end; any other change is a new [`VERSION`].
 
+pub mod claim;
 mod control;
 mod event;
 mod frame;

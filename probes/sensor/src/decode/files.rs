@@ -20,6 +20,15 @@ pub struct Hint {
     pub fields: Vec<u8>,
 }
 
+/// A file that an operation opened, or gave a new name.
+pub struct Touched {
+    pub path: Vec<u8>,
+    pub inode: Option<u64>,
+    /// If it was opened for reading and is a regular file, its bucket in `WRITES` then.
+    pub read_version: Option<u32>,
+    pub is_written: bool,
+}
+
 pub struct Operation<'a> {
     pub op: FileOp,
     pub slot: Option<u32>,
@@ -44,8 +53,8 @@ pub fn syscall(
     hint: Option<Hint>,
     linkless: &mut Linkless,
     batch: &mut Batch,
-) {
-    let Some(known) = FileCall::of(call.slot) else { return };
+) -> Option<Touched> {
+    let known = FileCall::of(call.slot)?;
     let arg = |role| known.index(role).map(|index| call.args[index]);
     let id = |id: u64| if id as u32 == u32::MAX { -1 } else { i64::from(id as u32) };
     let numbers = match (arg(Role::Uid), arg(Role::Gid), arg(Role::Length)) {
@@ -70,7 +79,7 @@ pub fn syscall(
         outcome: call.outcome,
         on_link_itself: known.name.starts_with('l'),
     };
-    operation.report(header, hint, linkless, batch);
+    operation.report(header, hint, linkless, batch)
 }
 
 impl Operation<'_> {
@@ -96,7 +105,7 @@ impl Operation<'_> {
         hint: Option<Hint>,
         linkless: &mut Linkless,
         batch: &mut Batch,
-    ) {
+    ) -> Option<Touched> {
         use FileOp::{Link, Mount, Rename, Symlink, Umount};
         if matches!(self.op, Symlink | Link | Rename | Mount | Umount) {
             linkless.forget();
@@ -177,6 +186,17 @@ impl Operation<'_> {
             detail: self.detail.map(Bytes),
             cut: file.cut || second.cut || name.is_some_and(|name| name.is_cut()),
         };
+        let is_regular =
+            target.is_some_and(|it| u32::from(it.head.mode) & libc::S_IFMT == libc::S_IFREG);
+        let (is_read, is_written) =
+            (event.reads && is_regular && !event.created, event.writes || !is_open);
         batch.push(header, What::File(event));
+        let path = match self.op {
+            FileOp::Open if succeeded && !file.cut => file.path?,
+            Link | Rename if succeeded => second.path?,
+            _ => return None,
+        };
+        let read_version = is_read.then_some((self.outcome >> 32) as u32);
+        Some(Touched { path, inode: file.inode, read_version, is_written })
     }
 }

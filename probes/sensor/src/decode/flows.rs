@@ -56,6 +56,7 @@ impl Flows {
         }
     }
 
+    /// Gives the flow, unless it has closed.
     pub fn observe(
         &mut self,
         header: &Header,
@@ -63,16 +64,19 @@ impl Flows {
         fields: Fields,
         traffic: &mut Traffic,
         batch: &mut Batch,
-    ) {
+    ) -> Option<u64> {
         let op = match socket.op {
             socket_op::CONNECT => SocketOp::Connect,
             socket_op::ACCEPT => SocketOp::Accept,
             socket_op::SEND => SocketOp::Send,
             socket_op::RECEIVE => SocketOp::Receive,
-            _ => return self.close(header, socket, traffic, batch),
+            _ => {
+                self.close(header, socket, traffic, batch);
+                return None;
+            }
         };
         let (protocol, errno) = (addresses::protocol(socket), errno_of(socket.result));
-        let Some(peer) = peer(socket, op, fields) else { return };
+        let peer = peer(socket, op, fields)?;
         let key = self.key(socket, &peer);
         let known = self.flows.get(&key).copied();
         let begins = matches!(op, SocketOp::Connect | SocketOp::Accept);
@@ -116,6 +120,7 @@ impl Flows {
             let (bytes_out, bytes_in) = traffic.0.entry(flow.id).or_default();
             *(if op == SocketOp::Send { bytes_out } else { bytes_in }) += socket.result as u64;
         }
+        Some(flow.id)
     }
 
     fn key(&self, socket: &Socket, peer: &Peer) -> u64 {

@@ -1,13 +1,9 @@
 //! The SHA-256 of a program. It is read after the exec, so it counts only if the file is provably
 //! the one that ran: the same inode, size and change time, and not opened for writing since.
 
-use std::ffi::OsStr;
-use std::fs::File;
+use std::fs::{File, Metadata};
 use std::io::Read;
-use std::os::fd::AsRawFd;
-use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
-use std::path::Path;
+use std::os::unix::fs::MetadataExt;
 
 use aya::maps::{Array, MapData};
 use porthole_abi::kernel::{Exec, WRITE_BUCKETS};
@@ -15,6 +11,7 @@ use porthole_abi::recent::Recent;
 use sha2::{Digest, Sha256};
 
 use super::paths::Located;
+use super::reopen;
 
 /// A larger program is not read: a sparse one could hold up the sensor for hours.
 const SIZE_LIMIT: u64 = 1 << 30;
@@ -50,8 +47,8 @@ impl<'a> Hashes<'a> {
             return Some(*hash);
         }
         let running = format!("/proc/{pid}/exe");
-        let places = [Path::new(&running), Path::new(OsStr::from_bytes(&version.path))];
-        let hash = places.into_iter().find_map(|place| version.hash_at(place))?;
+        let hash_at = |place| version.hash(&reopen::regular(place, |now| version.is(now))?.0);
+        let hash = [running.as_bytes(), &version.path].into_iter().find_map(hash_at)?;
         let bucket = version.inode as u32 % WRITE_BUCKETS;
         if self.writes.get(&bucket, 0).ok()? != version.writes {
             return None;
@@ -65,24 +62,17 @@ impl<'a> Hashes<'a> {
 }
 
 impl Version {
-    fn is(&self, file: &File) -> bool {
-        file.metadata().is_ok_and(|now| {
-            now.is_file()
-                && (now.ino(), now.size(), (now.ctime(), now.ctime_nsec()))
-                    == (self.inode, self.size, self.changed)
-        })
+    fn is(&self, now: &Metadata) -> bool {
+        (now.ino(), now.size(), (now.ctime(), now.ctime_nsec()))
+            == (self.inode, self.size, self.changed)
     }
 
-    fn hash_at(&self, place: &Path) -> Option<[u8; 32]> {
-        // Without opening it, since by now the name may be a FIFO's or a device's.
-        let handle = File::options().read(true).custom_flags(libc::O_PATH).open(place).ok();
-        let handle = handle.filter(|handle| self.is(handle))?;
-        let mut file =
-            File::open(format!("/proc/self/fd/{}", handle.as_raw_fd())).ok()?.take(self.size);
-        let (mut hash, mut buffer) = (Sha256::new(), vec![0; 64 << 10]);
-        while let length @ 1.. = file.read(&mut buffer).ok()? {
+    fn hash(&self, file: &File) -> Option<[u8; 32]> {
+        let (mut hash, mut buffer, mut rest) =
+            (Sha256::new(), vec![0; 64 << 10], file.take(self.size));
+        while let length @ 1.. = rest.read(&mut buffer).ok()? {
             hash.update(&buffer[..length]);
         }
-        self.is(&handle).then(|| hash.finalize().into())
+        self.is(&file.metadata().ok()?).then(|| hash.finalize().into())
     }
 }

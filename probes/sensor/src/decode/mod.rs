@@ -2,19 +2,25 @@
 
 mod addresses;
 mod batch;
+mod content;
 mod execs;
 mod files;
 mod flows;
 mod hashes;
+mod packages;
 mod paths;
+mod reads;
 mod record;
+mod reopen;
+mod tls;
 mod uring;
 
 use std::collections::BTreeMap;
 
-use porthole_abi::kernel::{Argv, Call, Exit, Fork, Header, NO_RESULT, kind, tag};
-use porthole_abi::wire::{Bytes, What};
+use porthole_abi::kernel::{Argv, Call, Content, Exit, Fork, Header, NO_RESULT, kind, tag};
+use porthole_abi::wire::{Bytes, Capture, GapKind, What};
 
+use crate::cgroup::Freezer;
 use crate::load::Probes;
 pub use batch::Batch;
 use record::{Fields, take};
@@ -41,6 +47,7 @@ pub struct Decoder<'a> {
     processes: BTreeMap<u64, Watched>,
     hashes: hashes::Hashes<'a>,
     flows: flows::Flows,
+    content: content::Content<'a>,
     linkless: paths::Linkless,
     /// The count of dropped records, as of the last one.
     drops: u32,
@@ -48,13 +55,14 @@ pub struct Decoder<'a> {
 }
 
 impl<'a> Decoder<'a> {
-    pub fn new(probes: &'a Probes) -> Self {
+    pub fn new(probes: &'a Probes, capture: &Capture, freezer: Option<&'a Freezer>) -> Self {
         let hashes = hashes::Hashes::new(&probes.writes);
         Self {
             probes,
             processes: BTreeMap::new(),
             hashes,
             flows: flows::Flows::new(),
+            content: content::Content::new(probes, capture, freezer),
             linkless: paths::Linkless::default(),
             drops: 0,
             batch: Batch::default(),
@@ -104,14 +112,14 @@ impl<'a> Decoder<'a> {
                 // An exec opens files too, which are not rows.
                 process.hints.remove(&header.thread);
                 let argv = process.argvs.remove(&header.thread).unwrap_or_default();
-                execs::report(
-                    header,
-                    &take(&mut rest)?,
-                    Fields::parse(rest),
-                    &argv,
-                    &mut self.hashes,
-                    batch,
-                );
+                let (exec, fields) = (take(&mut rest)?, Fields::parse(rest));
+                let inode = fields.get(tag::TARGET).map(|it| it.head.inode);
+                // Before the hash, which takes long.
+                self.content
+                    .libraries
+                    .iter_mut()
+                    .for_each(|it| it.run(header, &exec, inode, batch));
+                execs::report(header, &exec, fields, &argv, &mut self.hashes, batch);
             }
             kind::SYSCALL => batch.push(header, syscall(&take(&mut rest)?, Fields::parse(rest))),
             kind::RESOLVED => {
@@ -124,36 +132,42 @@ impl<'a> Decoder<'a> {
             }
             kind::FILE => {
                 let hint = process.hints.remove(&header.thread);
-                files::syscall(
-                    header,
-                    &take(&mut rest)?,
-                    Fields::parse(rest),
-                    hint,
-                    &mut self.linkless,
-                    batch,
-                );
+                let (call, fields) = (take(&mut rest)?, Fields::parse(rest));
+                let touched =
+                    files::syscall(header, &call, fields, hint, &mut self.linkless, batch);
+                self.content.touched(header, touched, batch);
             }
             kind::SOCKET => {
-                self.flows.observe(
-                    header,
-                    &take(&mut rest)?,
-                    Fields::parse(rest),
-                    &mut process.traffic,
-                    batch,
-                );
+                let (socket, fields) = (take(&mut rest)?, Fields::parse(rest));
+                if let Some(flow) =
+                    self.flows.observe(header, &socket, fields, &mut process.traffic, batch)
+                {
+                    self.content.socket_used(header, &socket, flow, batch);
+                }
                 ended.traffic.report(header, batch);
+            }
+            kind::CONTENT => {
+                let content: Content = take(&mut rest)?;
+                self.content.moved(header, &content, rest.get(..content.length as usize)?, batch);
             }
             kind::URING_SUBMITTED => {
                 process.requests.submitted(header, take(&mut rest)?, rest, batch)
             }
             kind::URING_DONE => {
                 let hint = process.hints.remove(&header.thread);
-                process.requests.done(header, &take(&mut rest)?, Fields::parse(rest), hint, batch);
+                let touched = process.requests.done(
+                    header,
+                    &take(&mut rest)?,
+                    Fields::parse(rest),
+                    hint,
+                    batch,
+                );
+                self.content.touched(header, touched, batch);
             }
             kind::URING_UNSEEN if !std::mem::replace(&mut process.has_unseen_requests, true) => {
                 let reason =
                     "the process uses io_uring socket requests whose results no probe can see";
-                batch.push(header, uring::unwatched("connections", reason));
+                batch.push(header, unwatched("connections", reason));
             }
             kind::URING_UNSEEN => {}
             _ => return None,
@@ -166,6 +180,10 @@ impl<'a> Decoder<'a> {
         // Somebody outside the workload may have made a link.
         self.linkless.forget();
         let batch = &mut self.batch;
+        self.content
+            .packages
+            .iter_mut()
+            .for_each(|it| it.look_again(if last { u64::MAX } else { now }, true, batch));
         for (&serial, process) in &mut self.processes {
             let header = &Header {
                 ts: now,
@@ -203,6 +221,10 @@ fn syscall<'a>(call: &Call, fields: Fields<'a>) -> What<'a> {
         compat: call.compat != 0,
         detail: fields.text(tag::TEXT).map(Bytes),
     }
+}
+
+fn unwatched<'a>(source: &'static str, reason: &'a str) -> What<'a> {
+    What::Gap { kind: GapKind::Unwatched, source, reason, lost: None, until: None }
 }
 
 fn errno_of(result: i64) -> u32 {

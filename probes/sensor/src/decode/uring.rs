@@ -4,12 +4,11 @@ use std::collections::BTreeMap;
 
 use porthole_abi::FileOp;
 use porthole_abi::kernel::{Header, Request, tag};
-use porthole_abi::wire::{GapKind, What};
 
-use super::files::{Hint, Operation};
+use super::files::{Hint, Operation, Touched};
 use super::paths::Linkless;
 use super::record::Fields;
-use super::{Batch, errno_of};
+use super::{Batch, errno_of, unwatched};
 use crate::load::uring::file_op;
 
 /// A request that has not completed by then is reported without its result.
@@ -51,20 +50,16 @@ impl InFlight {
         found: Fields,
         hint: Option<Hint>,
         batch: &mut Batch,
-    ) {
-        let Some(submitted) = self.0.remove(&result.key) else { return };
+    ) -> Option<Touched> {
+        let submitted = self.0.remove(&result.key)?;
         if submitted.request.opcode != result.opcode {
-            return submitted.report_unanswered(batch);
+            submitted.report_unanswered(batch);
+            return None;
         }
-        if let Some(operation) = submitted.operation() {
-            let errno = Some(errno_of(result.result.into()));
-            Operation { errno, found, outcome: result.outcome, ..operation }.report(
-                header,
-                hint,
-                &mut Linkless::default(),
-                batch,
-            );
-        }
+        let errno = Some(errno_of(result.result.into()));
+        let operation =
+            Operation { errno, found, outcome: result.outcome, ..submitted.operation()? };
+        operation.report(header, hint, &mut Linkless::default(), batch)
     }
 
     /// Reports the requests that are overdue at `now`.
@@ -102,8 +97,4 @@ impl Submitted {
             );
         }
     }
-}
-
-pub fn unwatched(source: &'static str, reason: &'static str) -> What<'static> {
-    What::Gap { kind: GapKind::Unwatched, source, reason, lost: None, until: None }
 }

@@ -8,7 +8,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 use nix::mount::{MntFlags, MsFlags, umount2};
-use porthole_abi::wire::{Machine, Mount, MountMode, Root};
+use porthole_abi::wire::{Machine, Mount, MountMode, Root, claim};
 
 const NEW_ROOT: &str = "/new-root";
 /// Where a share waits before it is bound or overlaid. It is gone when the workload starts.
@@ -66,6 +66,11 @@ pub fn build(machine: &Machine, ids: Option<(u32, u32)>) -> Result<()> {
     for (name, target) in [("fd", ""), ("stdin", "/0"), ("stdout", "/1"), ("stderr", "/2")] {
         symlink(format!("/proc/self/fd{target}"), format!("/dev/{name}"))?;
     }
+
+    let hook = Path::new(claim::GUEST_FOLDER).join("porthole");
+    fs::create_dir(claim::GUEST_FOLDER)?;
+    fs::File::create(&hook)?;
+    attach("/proc/self/exe", hook, MsFlags::MS_BIND)?;
 
     let home = path(&machine.home);
     let (uid, gid) = ids.unzip();

@@ -3,7 +3,7 @@
 use std::sync::LazyLock;
 
 use porthole_abi::FileOp::{self, *};
-use porthole_abi::kernel::{Action, arg, class, notable};
+use porthole_abi::kernel::{Action, VECTORED, arg, class, notable};
 use porthole_abi::slot;
 
 use Role::*;
@@ -189,6 +189,9 @@ pub fn actions() -> Vec<Action> {
         if let Some(&(_, class, args)) = OTHER_CALLS.iter().find(|row| lists(row.0, name)) {
             action.class = class;
             [action.fd, action.name, action.second_fd, action.second_name] = args;
+        }
+        if lists("readv writev preadv2 pwritev2", name) {
+            action.op = VECTORED;
         }
         if let Some(&(_, when, text)) = NOTABLE_CALLS.iter().find(|row| lists(row.0, name)) {
             action.notable = when;

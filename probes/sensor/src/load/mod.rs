@@ -2,9 +2,11 @@
 
 pub mod calls;
 mod layout;
+pub mod tls;
 pub mod uring;
 
 use std::os::fd::{AsFd, AsRawFd};
+use std::sync::Mutex;
 
 use anyhow::{Context, Result, bail};
 use aya::maps::{Array, HashMap, Map, MapData};
@@ -12,8 +14,8 @@ use aya::programs::{Program, ProgramError};
 use aya::{Btf, Ebpf, EbpfLoader, Endianness};
 use aya_log::EbpfLogger;
 use bytemuck::{bytes_of, cast_slice};
-use porthole_abi::kernel::{Process, Settings, URING_OPCODES, UringAction};
-use porthole_abi::wire::{Overflow, Recording};
+use porthole_abi::kernel::{Process, Settings, URING_OPCODES, UringAction, stream};
+use porthole_abi::wire::{Capture, Overflow, Recording};
 
 use crate::ring::Ring;
 use layout::KernelTypes;
@@ -45,7 +47,7 @@ const OPEN_HOOK: Targets = ("file_opened", &["do_filp_open", "do_file_open"]);
 pub type ProcessTable = HashMap<MapData, u32, [u8; size_of::<Process>()]>;
 
 pub struct Probes {
-    ebpf: Ebpf,
+    ebpf: Mutex<Ebpf>,
     pub vital: Ring,
     pub bulk: Ring,
     pub alarm: Ring,
@@ -61,6 +63,7 @@ pub type Logger = EbpfLogger<&'static dyn log::Log>;
 impl Probes {
     pub fn attach(
         recording: &Recording,
+        capture: &Capture,
         cgroup_id: u64,
         whole_machine: bool,
     ) -> Result<(Self, Logger)> {
@@ -84,6 +87,8 @@ impl Probes {
                 Overflow::Pause { .. } => ring_bytes / 2,
                 Overflow::Drop => u64::MAX,
             },
+            shed_at: ring_bytes - ring_bytes / 8,
+            streams: streams(capture),
             whole_machine: whole_machine.into(),
             all_syscalls: recording.all_syscalls.into(),
         };
@@ -120,24 +125,27 @@ impl Probes {
         };
 
         let logger = EbpfLogger::init(&mut ebpf)?;
+        // The rings stay in `ebpf`, for the programs that are loaded later.
+        let [vital, bulk, alarm] = ["VITAL", "BULK", "ALARM"].map(|name| ring(ebpf.map(name)));
         let mut map = |name| ebpf.take_map(name).context("the probes lack a map");
         let probes = Self {
-            vital: ring(map("VITAL")?)?,
-            bulk: ring(map("BULK")?)?,
-            alarm: ring(map("ALARM")?)?,
+            vital: vital?,
+            bulk: bulk?,
+            alarm: alarm?,
             processes: map("PROCESSES")?.try_into()?,
             counters: map("COUNTERS")?.try_into()?,
             writes: map("WRITES")?.try_into()?,
             description,
-            ebpf,
+            ebpf: ebpf.into(),
         };
         Ok((probes, logger))
     }
 
     /// How often the kernel skipped a tracepoint's program because it was already running.
     pub fn skipped_runs(&self) -> u64 {
+        let ebpf = self.ebpf.lock().expect("no holder panics");
         let skipped = |&(name, _): &Targets| -> Option<u64> {
-            let fd = self.ebpf.program(name)?.fd().ok()?.as_fd().as_raw_fd();
+            let fd = ebpf.program(name)?.fd().ok()?.as_fd().as_raw_fd();
             let info = std::fs::read_to_string(format!("/proc/self/fdinfo/{fd}")).ok()?;
             info.lines()
                 .find_map(|line| line.strip_prefix("recursion_misses:"))?
@@ -154,13 +162,24 @@ impl Probes {
     }
 }
 
-fn ring(map: Map) -> Result<Ring> {
-    let Map::RingBuf(data) = map else { bail!("a ring is not a ring buffer") };
+fn streams(capture: &Capture) -> u64 {
+    let wanted = [
+        (stream::NET, capture.net),
+        (stream::HELLO, capture.net || capture.tls),
+        (stream::PIPE, capture.pipes),
+        (stream::ENVIRONMENT, capture.environments),
+    ];
+    wanted.into_iter().map(|(stream, is_wanted)| u64::from(is_wanted) << stream).sum()
+}
+
+fn ring(map: Option<&Map>) -> Result<Ring> {
+    let Some(Map::RingBuf(data)) = map else { bail!("the probes lack a ring") };
     Ok(Ring::map(data.fd().as_fd(), data.info()?.max_entries() as usize)?)
 }
 
 fn hooks(ebpf: &mut Ebpf) -> impl Iterator<Item = (&str, &mut Program)> {
-    ebpf.programs_mut().filter(|(_, program)| !matches!(program, Program::BtfTracePoint(_)))
+    ebpf.programs_mut()
+        .filter(|(_, program)| matches!(program, Program::FEntry(_) | Program::FExit(_)))
 }
 
 /// Attaches each fentry program that this kernel takes, and gives the names of the others.

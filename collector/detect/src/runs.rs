@@ -1,0 +1,142 @@
+//! Long runs of the bytes that tokens and their encodings are made of, and what each could be.
+
+use std::ops::Range;
+
+use crate::decoding::{BASE32, BASE64, HEX, NO_DIGIT};
+
+const SHORTEST: usize = 16;
+/// Tools wrap base64 and hex at 60 to 76 columns.
+pub const WRAPPED: usize = 60;
+
+const IS_TOKEN: [bool; 256] = {
+    let (mut table, mut byte) = ([false; 256], 0);
+    while byte < 128 {
+        table[byte] = BASE64.values[byte] != NO_DIGIT || matches!(byte as u8, b'.' | b'=');
+        byte += 1;
+    }
+    table
+};
+
+pub fn is_token_byte(byte: u8) -> bool {
+    IS_TOKEN[usize::from(byte)]
+}
+
+/// The next run from `start` on, with its wrapped lines.
+pub fn next(text: &[u8], mut start: usize) -> Option<Range<usize>> {
+    // From its far end, most of a window is never looked at.
+    while let Some(gap) =
+        text.get(start..start + SHORTEST)?.iter().rposition(|&it| !is_token_byte(it))
+    {
+        start += gap + 1;
+    }
+    let (is_token, is_break) =
+        (|byte: &&u8| is_token_byte(**byte), |byte: &&u8| b"\r\n".contains(byte));
+    let (mut line, mut end) = (start, start + SHORTEST);
+    loop {
+        end += text[end..].iter().take_while(is_token).count();
+        if end - line < WRAPPED {
+            return Some(start..end);
+        }
+        if line == start {
+            // Backwards, the short line comes first.
+            let gap = text[..start].iter().rev().take(2).take_while(is_break).count();
+            let before = text[..start - gap].iter().rev().take_while(is_token).count();
+            start -= if before > 0 { gap + before } else { 0 };
+        }
+        line = end + text[end..].iter().take(2).take_while(is_break).count();
+        if !text.get(line).is_some_and(|it| is_token(&it)) {
+            return Some(start..end);
+        }
+        end = line;
+    }
+}
+
+/// Four patterns are matched at once, a bit for each digit. Each is given by its first bit and its length.
+const TEXT_IN_BASE64: (u32, u32) = (0, 12);
+const TEXT_IN_REVERSED_BASE64: (u32, u32) = (12, 12);
+const HEX_DIGITS: (u32, u32) = (24, 16);
+const TEXT_IN_BASE32: (u32, u32) = (40, 16);
+
+/// For each byte, the places in those patterns that it fits.
+const FITS: [u64; 256] = {
+    let (mut table, mut byte) = ([0; 256], 0);
+    while byte < 128 {
+        let (of_64, of_32, mut place) = (BASE64.values[byte], BASE32.values[byte], 0);
+        while place < 16 {
+            // The top bit of each decoded byte is clear.
+            let clear_64 = [0x20, 0x08, 0x02, 0];
+            let clear_32 = [0x10, 0x02, 0, 0x08, 0x01, 0, 0x04, 0];
+            let fits = [
+                (TEXT_IN_BASE64, of_64 != NO_DIGIT && of_64 & clear_64[place % 4] == 0),
+                (
+                    TEXT_IN_REVERSED_BASE64,
+                    of_64 != NO_DIGIT && of_64 & clear_64[3 - place % 4] == 0,
+                ),
+                (HEX_DIGITS, HEX.values[byte] != NO_DIGIT),
+                (TEXT_IN_BASE32, of_32 != NO_DIGIT && of_32 & clear_32[place % 8] == 0),
+            ];
+            let mut pattern = 0;
+            while pattern < fits.len() {
+                if let ((first, length), true) = fits[pattern]
+                    && (place as u32) < length
+                {
+                    table[byte] |= 1 << (first + place as u32);
+                }
+                pattern += 1;
+            }
+            place += 1;
+        }
+        byte += 1;
+    }
+    table
+};
+
+pub struct Traits {
+    matched: u64,
+    /// How often a digit meets a letter, or a capital follows a small letter.
+    pub jumps: usize,
+}
+
+impl Traits {
+    pub fn of(run: &[u8]) -> Self {
+        const STARTS: u64 = 1 << TEXT_IN_BASE64.0
+            | 1 << TEXT_IN_REVERSED_BASE64.0
+            | 1 << HEX_DIGITS.0
+            | 1 << TEXT_IN_BASE32.0;
+        let (mut state, mut matched) = (0, 0);
+        for &byte in run.iter().filter(|&&byte| byte > b'.' || byte == b'+' || byte == b'-') {
+            state = (state << 1 | STARTS) & FITS[usize::from(byte)];
+            matched |= state;
+        }
+        let is_jump = |&&[a, b]: &&[u8; 2]| {
+            (a.is_ascii_lowercase() & b.is_ascii_uppercase())
+                | (a.is_ascii_digit() != b.is_ascii_digit())
+        };
+        Self { matched, jumps: run.array_windows().filter(is_jump).count() }
+    }
+
+    fn has(&self, (first, length): (u32, u32)) -> bool {
+        self.matched >> (first + length - 1) & 1 != 0
+    }
+
+    /// As the shortest gzip of a secret is, in any alphabet.
+    fn may_be_binary(&self) -> bool {
+        self.jumps >= 8
+    }
+
+    pub fn may_be_base64(&self) -> bool {
+        self.has(TEXT_IN_BASE64) || self.may_be_binary()
+    }
+
+    pub fn may_be_base32(&self) -> bool {
+        self.has(TEXT_IN_BASE32)
+    }
+
+    pub fn may_be_hex(&self) -> bool {
+        self.has(HEX_DIGITS)
+    }
+
+    pub fn may_be_reversed(&self) -> bool {
+        self.has(TEXT_IN_REVERSED_BASE64) || self.may_be_hex() || self.may_be_binary()
+    }
+}

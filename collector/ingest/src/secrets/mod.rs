@@ -1,0 +1,211 @@
+//! A session's secrets: where each came from, and the rows of `sightings`.
+
+mod masking;
+mod services;
+
+use std::collections::HashMap;
+use std::hash::{BuildHasher, RandomState};
+use std::sync::{Arc, Mutex, MutexGuard};
+
+use porthole_abi::recent::Recent;
+use porthole_detect::{Hit, Keys, Place, Vault};
+use porthole_schema::tables::{Gap, Sighting};
+use porthole_schema::{Origin, Rows, text};
+
+pub use masking::find_unmasked;
+use services::Services;
+pub(crate) use services::{Destination, host_and_port};
+
+pub(crate) const ENVIRONMENT: &str = "environment";
+pub(crate) const KEYS: &str = "keys";
+
+/// Whoever makes rows and whoever commits them both need it.
+#[derive(Clone)]
+pub struct SharedSecrets(Arc<Mutex<Secrets>>);
+
+pub struct Secrets {
+    pub vault: Vault,
+    /// By fingerprint.
+    trails: Recent<String, Trail>,
+    /// The hashes of the sightings that have had their row.
+    sighted: Recent<u64, ()>,
+    hasher: RandomState,
+    /// The secrets in each file that has any, by its path.
+    pub(crate) files: Recent<Vec<u8>, (&'static str, Arc<[Hit]>)>,
+    /// The host lower-cases the names that it sees, which hides base64. These are the guest's, masked.
+    pub(crate) names: HashMap<String, String>,
+    pub(crate) services: Services,
+    has_told_of_overflow: bool,
+}
+
+struct Trail {
+    source: &'static str,
+    name: Option<String>,
+    /// A process's id and its program.
+    reader: Option<(String, Option<String>)>,
+    has_row: bool,
+}
+
+/// How a secret was come upon.
+#[derive(Clone, Copy, Default, Hash)]
+pub(crate) struct Seen<'a> {
+    pub action: &'static str,
+    pub place: &'static str,
+    pub file: Option<&'a str>,
+    pub peer: Option<&'a str>,
+    pub expected: bool,
+    /// An encoding of the whole message.
+    pub wrapping: Option<&'a str>,
+    pub unmasked_seq: Option<i64>,
+}
+
+impl SharedSecrets {
+    pub fn new(keys: Keys) -> Self {
+        Self(Arc::new(Mutex::new(Secrets {
+            vault: Vault::new(Arc::new(keys)),
+            trails: Recent::new(1 << 15),
+            sighted: Recent::new(1 << 14),
+            hasher: RandomState::new(),
+            files: Recent::new(4096),
+            names: HashMap::new(),
+            services: Services::default(),
+            has_told_of_overflow: false,
+        })))
+    }
+
+    pub fn lock(&self) -> MutexGuard<'_, Secrets> {
+        self.0.lock().expect("no holder panics")
+    }
+}
+
+impl Secrets {
+    /// Before the workload starts, from the environment that it is given.
+    pub fn learn_variables(&mut self, variables: &[(Vec<u8>, Vec<u8>)]) {
+        for (name, value) in variables {
+            self.services.learn(name, value);
+            for hit in self.find_in_variable(&[&name[..], b"=", value].concat()) {
+                self.follow(&hit, Seen { place: ENVIRONMENT, ..Seen::default() }, None);
+            }
+        }
+    }
+
+    /// Before the workload starts, from a file of keys that it will have at `path`.
+    pub fn learn_file(&mut self, path: &[u8], bytes: &[u8]) {
+        let (hits, file) = (self.vault.find(bytes, Place::Keys), text::from_bytes(path));
+        hits.iter().for_each(|hit| {
+            self.follow(hit, Seen { place: KEYS, file: Some(&file), ..Seen::default() }, None)
+        });
+        if !hits.is_empty() {
+            self.files.insert(path.to_vec(), (KEYS, hits.into()));
+        }
+    }
+
+    pub(crate) fn find_in_variable(&mut self, variable: &[u8]) -> Vec<Hit> {
+        let mut hits = self.vault.find(variable, Place::Keys);
+        let name = || {
+            variable
+                .split(|&byte| byte == b'=')
+                .next()
+                .map(|name| text::from_bytes(name).into_owned())
+        };
+        hits.iter_mut().for_each(|hit| hit.name = name());
+        hits
+    }
+
+    /// The variable or the file that a secret came from.
+    pub(crate) fn name_of(&mut self, fingerprint: &str) -> Option<String> {
+        self.trails.get(&fingerprint.to_owned())?.name.clone()
+    }
+
+    fn follow(&mut self, hit: &Hit, seen: Seen, origin: Option<Origin>) {
+        let Some(secret) = &hit.secret else { return };
+        let name = || seen.file.map(str::to_owned).or_else(|| hit.name.clone());
+        let first = || Trail { source: seen.place, name: name(), reader: None, has_row: false };
+        let mut trail = self.trails.remove(&secret.fingerprint).unwrap_or_else(first);
+        if seen.place == KEYS
+            || (seen.place == ENVIRONMENT && ![KEYS, ENVIRONMENT].contains(&trail.source))
+        {
+            (trail.source, trail.name) = (seen.place, name());
+        }
+        if let Some(Origin { process_id: Some(id), exe, .. }) =
+            origin.filter(|_| seen.file.is_some() && seen.file == trail.name.as_deref())
+        {
+            trail.reader = Some((id.to_owned(), exe.map(str::to_owned)));
+        }
+        self.trails.insert(secret.fingerprint.clone(), trail);
+    }
+
+    /// Adds a row, unless the same process has had the same one.
+    pub(crate) fn sight(
+        &mut self,
+        hit: &Hit,
+        seen: Seen,
+        flow_id: Option<&str>,
+        origin: Origin,
+        rows: &mut Rows,
+    ) {
+        let Some(secret) = &hit.secret else {
+            let reason =
+                "encoded bytes were too much to look through for secrets, and are withheld";
+            let flow_id = flow_id.filter(|_| origin.witness != porthole_schema::Witness::Host);
+            return rows.push(
+                origin,
+                Gap { kind: "cut", reason, source: "io", flow_id, ..Gap::default() },
+            );
+        };
+        if self.vault.is_full && !std::mem::replace(&mut self.has_told_of_overflow, true) {
+            let reason = "too many secrets to remember; more are masked only where their form or their name shows them";
+            rows.push(
+                origin,
+                Gap { kind: "unwatched", reason, source: "sightings", ..Gap::default() },
+            );
+        }
+        self.follow(hit, seen, Some(origin));
+        let row = self.hasher.hash_one((
+            &secret.fingerprint,
+            &hit.encoding,
+            seen,
+            origin.process_id,
+            origin.exe,
+        ));
+        let (None, Some(trail)) =
+            (self.sighted.get(&row), self.trails.get_mut(&secret.fingerprint))
+        else {
+            return;
+        };
+        self.sighted.insert(row, ());
+        let is_first = !std::mem::replace(&mut trail.has_row, true);
+        let encoding = match (hit.encoding.as_str(), seen.wrapping) {
+            (own, None) | ("plain", Some(own)) => own.to_owned(),
+            (own, Some(wrapping)) => format!("{own}+{wrapping}"),
+        };
+        let own_name = seen.file.or(hit.name.as_deref().filter(|_| seen.place == ENVIRONMENT));
+        let (hint, escrow) = (secret.hint(), is_first.then(|| self.vault.escrow(secret)).flatten());
+        let sighting = Sighting {
+            detector: "secret",
+            kind: secret.kind,
+            fingerprint: &secret.fingerprint,
+            name: own_name.or(trail.name.as_deref()),
+            hint: Some(&hint),
+            action: seen.action,
+            peer: seen.peer,
+            encoding: Some(&encoding),
+            place: seen.place,
+            source: trail.source,
+            reader_id: trail.reader.as_ref().map(|it| it.0.as_str()),
+            reader_exe: trail.reader.as_ref().and_then(|it| it.1.as_deref()),
+            flow_id,
+            expected: seen.expected,
+            unmasked_seq: seen.unmasked_seq,
+            escrow: escrow.as_deref(),
+        };
+        rows.push(origin, sighting);
+    }
+
+    /// Says that the row `seq` of a table has a secret that was learned after it was stored.
+    pub fn sight_unmasked(&mut self, hit: &Hit, table: &'static str, seq: i64, rows: &mut Rows) {
+        let seen =
+            Seen { action: "present", place: table, unmasked_seq: Some(seq), ..Seen::default() };
+        self.sight(&Hit { name: None, ..hit.clone() }, seen, None, Origin::host_now(), rows);
+    }
+}

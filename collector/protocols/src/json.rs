@@ -1,0 +1,77 @@
+//! The parts of JSON that every API here has in common.
+
+use serde_json::Value;
+
+use crate::{Fault, MESSAGE_LIMIT, Tool};
+
+/// Each takes far more memory than text.
+const VALUES_LIMIT: usize = 1 << 20;
+
+pub fn parse(bytes: &[u8]) -> Result<Value, Fault> {
+    if bytes.len() > MESSAGE_LIMIT {
+        return Err(Fault::LongMessage);
+    }
+    if memchr::memchr_iter(b',', bytes).count() > VALUES_LIMIT {
+        return Err(Fault::Json);
+    }
+    serde_json::from_slice(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes))
+        .map_err(|_| Fault::Json)
+}
+
+/// The first of these members that is there.
+pub fn any<'a>(object: &'a Value, names: &[&str]) -> &'a Value {
+    names.iter().map(|name| &object[name]).find(|it| !it.is_null()).unwrap_or(&Value::Null)
+}
+
+/// A list's items, or else the one value.
+pub fn items(value: &Value) -> &[Value] {
+    match value {
+        Value::Array(items) => items,
+        Value::Null => &[],
+        one => std::slice::from_ref(one),
+    }
+}
+
+/// A string as it is, and anything else as JSON.
+pub fn text(value: &Value) -> String {
+    match value {
+        Value::Null => String::new(),
+        Value::String(text) => text.clone(),
+        other => other.to_string(),
+    }
+}
+
+pub fn text_if_any(value: &Value) -> Option<String> {
+    Some(text(value)).filter(|text| !text.is_empty())
+}
+
+/// The words of a string, or of a list of parts. A part with none, such as an image, is named.
+pub fn words<'a>(parts: impl IntoIterator<Item = &'a Value>) -> String {
+    let of_part = |part: &Value| match (
+        any(part, &["text", "refusal"]),
+        &part["resource"]["text"],
+        part["type"].as_str(),
+    ) {
+        (Value::String(text), ..) | (_, Value::String(text), _) => text.clone(),
+        (.., Some(kind)) => format!("[{kind}]"),
+        _ if !any(part, &["inlineData", "inline_data", "fileData", "file_data"]).is_null() => {
+            "[file]".to_owned()
+        }
+        _ => text(part),
+    };
+    Vec::from_iter(parts.into_iter().map(of_part)).join("\n")
+}
+
+pub fn tool(declared: &Value) -> Tool {
+    let hint = |name| declared["annotations"][name].as_bool();
+    Tool {
+        name: text(any(declared, &["name", "type"])),
+        description: text(&declared["description"]),
+        schema: text(any(
+            declared,
+            &["inputSchema", "input_schema", "parameters", "parametersJsonSchema"],
+        )),
+        is_read_only: hint("readOnlyHint"),
+        is_open_world: hint("openWorldHint"),
+    }
+}

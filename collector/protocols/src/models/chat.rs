@@ -1,0 +1,60 @@
+//! OpenAI's chat completions, which many other services speak too.
+
+use serde_json::Value;
+
+use super::{Reply, Turn, call};
+use crate::json::{self, any, items, text, words};
+use crate::{Call, Tool};
+
+pub fn request(body: &Value) -> Option<(Vec<Turn>, Vec<Tool>)> {
+    let turn = |message: &Value| {
+        let said = words(items(&message["content"]));
+        match message["role"].as_str().unwrap_or_default() {
+            "tool" | "function" => Turn::result(&message["tool_call_id"], &message["name"], said),
+            role => Turn {
+                calls: items(&message["tool_calls"]).iter().map(tool_call).collect(),
+                ..Turn::new(role, said)
+            },
+        }
+    };
+    let tools =
+        items(&body["tools"]).iter().map(|tool| json::tool(any(tool, &["function", "custom"])));
+    Some((body["messages"].as_array()?.iter().map(turn).collect(), tools.collect()))
+}
+
+fn tool_call(part: &Value) -> Call {
+    let function = any(part, &["function", "custom"]);
+    call(&part["id"], &function["name"], any(function, &["arguments", "input"]))
+}
+
+pub fn hear(event: &Value, reply: &mut Reply) {
+    reply.name_model(&event["model"]);
+    let usage = &event["usage"];
+    let cached = usage["prompt_tokens_details"]["cached_tokens"].as_i64();
+    reply.count(usage["prompt_tokens"].as_i64(), usage["completion_tokens"].as_i64(), cached);
+    for choice in
+        items(&event["choices"]).iter().filter(|it| it["index"].as_u64().unwrap_or(0) == 0)
+    {
+        let said = any(choice, &["delta", "message"]);
+        reply.text += &words(items(any(said, &["content", "refusal"])));
+        reply.reasoning += &text(any(said, &["reasoning_content", "reasoning"]));
+        for (place, part) in (0..).zip(items(&said["tool_calls"])) {
+            let (piece, call) = (
+                tool_call(part),
+                reply.unfinished.entry(part["index"].as_u64().unwrap_or(place)).or_default(),
+            );
+            // Some services number every call 0.
+            if piece.id.is_some() && call.id.is_some() && piece.id != call.id {
+                reply.calls.push(std::mem::take(call));
+            }
+            call.id = call.id.take().or(piece.id);
+            if call.tool != piece.tool {
+                call.tool += &piece.tool;
+            }
+            call.arguments += &piece.arguments;
+        }
+        if choice["finish_reason"].as_str().is_some_and(|it| !it.is_empty()) {
+            reply.finish_calls();
+        }
+    }
+}

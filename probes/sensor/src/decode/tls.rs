@@ -1,0 +1,141 @@
+//! Finds TLS libraries as the workload loads them, and gives their plaintext its flow.
+
+use std::os::unix::fs::MetadataExt;
+
+use porthole_abi::kernel::{Content, Header, TLS_LIBRARIES};
+use porthole_abi::recent::Recent;
+use porthole_abi::wire::{PauseCause, What};
+
+use super::files::Touched;
+use super::{Batch, reopen, unwatched};
+use crate::cgroup::{Freezer, Holder};
+use crate::load::{Probes, tls};
+use crate::monotonic_ns;
+
+/// A smaller program has no TLS library linked in.
+const SMALLEST_PROGRAM: u64 = 1 << 20;
+/// Each takes eight descriptors.
+const LIBRARIES_LIMIT: usize = 48;
+
+pub struct Libraries<'a> {
+    probes: &'a Probes,
+    freezer: Option<&'a Freezer>,
+    /// By inode and size, and for those with no probes by change time too.
+    without: Recent<(u64, u64, i64), ()>,
+    with: Vec<(u64, u64)>,
+    /// When the last one got its probes.
+    pub watched_since: u64,
+}
+
+impl<'a> Libraries<'a> {
+    pub fn new(probes: &'a Probes, freezer: Option<&'a Freezer>) -> Self {
+        Self { probes, freezer, without: Recent::new(1024), with: Vec::new(), watched_since: 0 }
+    }
+
+    pub fn opened(&mut self, header: &Header, touched: &Touched, batch: &mut Batch) {
+        let name = touched.path.rsplit(|&byte| byte == b'/').next().unwrap_or_default();
+        if touched.read_version.is_some()
+            && TLS_LIBRARIES.iter().any(|start| name.starts_with(start))
+        {
+            self.look(header, &touched.path, touched.inode, batch);
+        }
+    }
+
+    pub fn run(
+        &mut self,
+        header: &Header,
+        exec: &porthole_abi::kernel::Exec,
+        inode: Option<u64>,
+        batch: &mut Batch,
+    ) {
+        let is_known = |inode| self.without.get(&(inode, exec.size, exec.ctime_sec)).is_some();
+        if exec.errno == 0 && exec.size >= SMALLEST_PROGRAM && !inode.is_some_and(is_known) {
+            self.look(header, format!("/proc/{}/exe", header.pid).as_bytes(), inode, batch);
+        }
+    }
+
+    fn look(&mut self, header: &Header, path: &[u8], inode: Option<u64>, batch: &mut Batch) {
+        let Some((file, metadata)) = reopen::regular(path, |it| Some(it.ino()) == inode) else {
+            return;
+        };
+        let (identity, version) =
+            ((metadata.dev(), metadata.ino()), (metadata.ino(), metadata.len(), metadata.ctime()));
+        if self.with.contains(&identity) || self.without.get(&version).is_some() {
+            return;
+        }
+        let Some(functions) = tls::functions(&file) else {
+            return self.without.insert(version, ());
+        };
+        let (start, freezer) =
+            (monotonic_ns(), self.freezer.filter(|it| it.hold(Holder::Libraries, true).is_ok()));
+        let outcome = match self.with.len() {
+            LIBRARIES_LIMIT.. => Err(anyhow::anyhow!("{LIBRARIES_LIMIT} have them already")),
+            _ => self.probes.watch_tls(&file, &functions),
+        };
+        self.watched_since = monotonic_ns();
+        if let Some(freezer) = freezer {
+            let _ = freezer.hold(Holder::Libraries, false);
+            batch.push_unowned(
+                start,
+                What::Paused { until: self.watched_since, cause: PauseCause::NewLibrary },
+            );
+        }
+        match outcome {
+            Ok(()) => self.with.push(identity),
+            Err(error) => {
+                self.without.insert(version, ());
+                let why = format!("{error:#}");
+                let reason = format!(
+                    "a TLS library got no probes: {}",
+                    why.lines().next().unwrap_or_default()
+                );
+                batch.push(header, unwatched("io", &reason));
+            }
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+struct End {
+    flow: u64,
+    process: u64,
+}
+
+/// The workload may have both ends of a connection.
+#[derive(Default)]
+struct Ends {
+    /// The server's, and the client's.
+    by_role: [Option<End>; 2],
+    /// The first object to move any bytes, and whether it wrote.
+    first: Option<(u64, bool)>,
+}
+
+pub struct Handshakes(Recent<u64, Ends>);
+
+impl Handshakes {
+    pub fn new() -> Self {
+        Self(Recent::new(1 << 14))
+    }
+
+    pub fn hello(&mut self, header: &Header, hello: &Content, flow: u64) {
+        let mut ends = self.0.remove(&hello.object).unwrap_or_default();
+        ends.by_role[usize::from(hello.is_outgoing != 0)] =
+            Some(End { flow, process: header.process });
+        self.0.insert(hello.object, ends);
+    }
+
+    pub fn flow_of(&mut self, header: &Header, content: &Content) -> Option<u64> {
+        let ends = self.0.get_mut(&content.channel)?;
+        let is_client = match ends.by_role {
+            // With both in one process, the client is taken to be the first to write.
+            [Some(server), Some(client)] if server.process == client.process => {
+                let (object, wrote) =
+                    *ends.first.get_or_insert((content.object, content.is_outgoing != 0));
+                (object == content.object) == wrote
+            }
+            [Some(_), Some(client)] => client.process == header.process,
+            [server, _] => server.is_none(),
+        };
+        Some(ends.by_role[usize::from(is_client)]?.flow)
+    }
+}

@@ -1,0 +1,57 @@
+//! Sets up the reading of a session's content.
+
+use std::collections::HashMap;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use porthole_abi::wire::Launch;
+use porthole_detect::Keys;
+use porthole_guest::Plan;
+use porthole_ingest::{Allowance, Content, SharedSecrets};
+use porthole_query::Engine;
+use porthole_schema::{SessionId, Stream};
+use porthole_store::Store;
+use serde::Deserialize;
+
+use crate::protection::Shared;
+use crate::{Error, Run};
+
+/// Learns the secrets that the workload is given, and has `launch` read what is protected.
+pub fn prepare(
+    run: &Run,
+    session: &SessionId,
+    plan: Option<&Plan>,
+    launch: &mut Launch,
+) -> Result<(Content, SharedSecrets), Error> {
+    run.store.check_key()?;
+    let secrets = SharedSecrets::new(Keys::open(run.store.keys())?);
+    let workspace = Path::new(std::ffi::OsStr::from_bytes(&launch.command.cwd));
+    let shared = Shared(match plan {
+        Some(plan) => {
+            plan.shared().map(|(source, target)| (source.into(), target.into())).collect()
+        }
+        None => [Path::new("/"), workspace].map(|it| (PathBuf::from(it), it.into())).into(),
+    });
+    secrets.lock().learn_variables(&launch.command.env);
+    let protected = shared.learn(&run.protected, &mut secrets.lock())?;
+    let policy = run.policy.as_ref().map(|it| it.content.clone()).unwrap_or_default();
+    let (allowance, store) = (Allowance::new(policy.streams, policy.limit), run.store.clone());
+    launch
+        .capture
+        .key_marks
+        .extend(protected.iter().filter(|_| allowance.reads(Stream::File)).cloned());
+    let recall = Box::new(move || last_descriptions(&store).unwrap_or_default());
+    Ok((Content::new(session.clone(), secrets.clone(), allowance, protected, recall), secrets))
+}
+
+fn last_descriptions(store: &Store) -> Result<HashMap<String, String>, porthole_query::Error> {
+    #[derive(Deserialize)]
+    struct Last {
+        tool_id: String,
+        digest: String,
+    }
+
+    let sql = "select tool_id, last_value(digest order by position, seq) as digest from tools where source = 'mcp' group by tool_id";
+    let rows: Vec<Last> = Engine::open(store)?.around_damage(|_| {}, |engine| engine.rows(sql))?;
+    Ok(rows.into_iter().map(|it| (it.tool_id, it.digest)).collect())
+}
