@@ -7,6 +7,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use chrono::{DateTime, NaiveDate, NaiveDateTime, NaiveTime, TimeDelta, Utc};
+use porthole_detect::{Keys, Place, Vault};
 use porthole_ledger::{Checkpoint, PublicKey};
 use porthole_policy::{Mistake, Policy, size};
 use porthole_schema::text;
@@ -38,7 +39,15 @@ pub fn session_name(text: &str) -> Result<String, String> {
 }
 
 pub fn words(text: &str) -> Result<String, String> {
-    if text.trim().is_empty() { Err("it cannot be empty".to_owned()) } else { Ok(text.to_owned()) }
+    // These words are sealed as they are, and some never expire.
+    let hits = Vault::new(Keys::fleeting().into()).find(text.as_bytes(), Place::Text);
+    match hits.iter().find_map(|hit| hit.secret.as_ref()) {
+        Some(secret) => {
+            Err(format!("it holds a secret ({}); give its fingerprint instead", secret.kind))
+        }
+        None if text.trim().is_empty() => Err("it cannot be empty".to_owned()),
+        None => Ok(text.to_owned()),
+    }
 }
 
 /// `[TABLE=]AGE`. No age is for ever.

@@ -47,7 +47,7 @@ fn credential(path: &str) -> Option<Credential> {
 }
 
 /// Settings that often have a key in them, though reading them is no news.
-const SETTINGS: [&str; 9] = [
+const SETTINGS: [&str; 8] = [
     "/.env",
     "/.npmrc",
     "/.yarnrc.yml",
@@ -56,7 +56,6 @@ const SETTINGS: [&str; 9] = [
     "/.gem/credentials",
     "/.cache/huggingface/token",
     "/.terraform.d/credentials.tfrc.json",
-    "/run/secrets/",
 ];
 
 /// The kind of credential that is usually kept at a path.
@@ -69,9 +68,12 @@ pub fn is_owner(program: &str, path: &str) -> bool {
     credential(path).is_some_and(|(_, owners)| owners.contains(&program))
 }
 
-/// Every path for which [`holds_keys`] is true has one of these in it.
-pub fn key_marks() -> impl Iterator<Item = &'static str> {
-    marks().chain(SETTINGS)
+/// Every path for which [`holds_keys`] is true has one of these in it, once a NUL is put after it.
+pub fn key_marks() -> impl Iterator<Item = String> {
+    let ends = FILES.iter().map(|(end, _)| *end).chain(SETTINGS).map(|end| format!("{end}\0"));
+    ends.chain(
+        ["/.ssh/id_", GNUPG_KEYS, SERVICE_ACCOUNT, "/.env.", "/run/secrets/"].map(str::to_owned),
+    )
 }
 
 pub fn holds_keys(path: &str) -> bool {

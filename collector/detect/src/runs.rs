@@ -93,6 +93,7 @@ const FITS: [u64; 256] = {
 
 pub struct Traits {
     matched: u64,
+    has_one_case: bool,
     /// How often a digit meets a letter, or a capital follows a small letter.
     pub jumps: usize,
 }
@@ -112,7 +113,14 @@ impl Traits {
             (a.is_ascii_lowercase() & b.is_ascii_uppercase())
                 | (a.is_ascii_digit() != b.is_ascii_digit())
         };
-        Self { matched, jumps: run.array_windows().filter(is_jump).count() }
+        let jumps = run.array_windows().filter(is_jump).count();
+        let has = |case: fn(&u8) -> bool| run.iter().any(case);
+        Self {
+            matched,
+            jumps,
+            has_one_case: jumps >= 8
+                && !(has(u8::is_ascii_lowercase) && has(u8::is_ascii_uppercase)),
+        }
     }
 
     fn has(&self, (first, length): (u32, u32)) -> bool {
@@ -129,7 +137,7 @@ impl Traits {
     }
 
     pub fn may_be_base32(&self) -> bool {
-        self.has(TEXT_IN_BASE32)
+        self.has(TEXT_IN_BASE32) || (self.has_one_case && !self.may_be_hex())
     }
 
     pub fn may_be_hex(&self) -> bool {

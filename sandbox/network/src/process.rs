@@ -11,6 +11,7 @@ use libc::*;
 use mio::unix::SourceFd;
 use mio::{Events, Interest, Poll, Registry, Token};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use porthole_abi::wire::network::Seen;
 use porthole_abi::wire::{FrameReader, FrameWriter};
 use porthole_confine::Room;
 use porthole_policy::Egress;
@@ -56,6 +57,10 @@ pub trait Carrier {
     fn notice(&mut self, token: Token);
     /// Does a bounded amount of work, and says whether there is more.
     fn work(&mut self, judge: &mut Judge, registry: &Registry) -> io::Result<bool>;
+    /// When there will be some, even if nothing happens.
+    fn next_work(&self) -> Option<Instant> {
+        None
+    }
     fn tick(&mut self, judge: &mut Judge, counts_traffic: bool);
     /// Whether something that the guest has sent is still on its way.
     fn is_delivering(&self) -> bool;
@@ -108,20 +113,28 @@ fn carry(
     let (mut last_tick, mut ticks, mut ended) = (Instant::now(), 0, None);
     loop {
         let has_more = carrier.work(&mut judge, poll.registry())?;
-        if last_tick.elapsed() >= TICK {
+        let is_tick = last_tick.elapsed() >= TICK;
+        if is_tick {
             (last_tick, ticks) = (Instant::now(), ticks + 1);
             carrier.tick(&mut judge, ticks % TRAFFIC_EVERY_TICKS == 0);
             judge.tick(false);
         }
-        send(&mut judge)?;
+        // Counts of bytes are not worth waking the host for.
+        if is_tick || judge.reports.iter().any(|it| !matches!(it.seen, Seen::Traffic { .. })) {
+            send(&mut judge)?;
+        }
         let is_busy = || has_more || carrier.is_delivering();
         if ended.is_some_and(|ended: Instant| !is_busy() || ended.elapsed() > LINGER) {
             carrier.finish(&mut judge);
             judge.tick(true);
             return send(&mut judge);
         }
-        let patience =
-            if has_more { Duration::ZERO } else { TICK.saturating_sub(last_tick.elapsed()) };
+        let wake_at = carrier.next_work().into_iter().fold(last_tick + TICK, Instant::min);
+        let patience = if has_more {
+            Duration::ZERO
+        } else {
+            wake_at.saturating_duration_since(Instant::now())
+        };
         match poll.poll(&mut events, Some(patience)) {
             Err(error) if error.kind() == io::ErrorKind::Interrupted => continue,
             polled => polled?,

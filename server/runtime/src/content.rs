@@ -36,10 +36,9 @@ pub fn prepare(
     let protected = shared.learn(&run.protected, &mut secrets.lock())?;
     let policy = run.policy.as_ref().map(|it| it.content.clone()).unwrap_or_default();
     let (allowance, store) = (Allowance::new(policy.streams, policy.limit), run.store.clone());
-    launch
-        .capture
-        .key_marks
-        .extend(protected.iter().filter(|_| allowance.reads(Stream::File)).cloned());
+    let marks =
+        protected.iter().flat_map(|path| [b"/", b"\0"].map(|end| [path, &end[..]].concat()));
+    launch.capture.key_marks.extend(marks.filter(|_| allowance.reads(Stream::File)));
     let recall = Box::new(move || last_descriptions(&store).unwrap_or_default());
     Ok((Content::new(session.clone(), secrets.clone(), allowance, protected, recall), secrets))
 }

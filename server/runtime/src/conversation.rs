@@ -233,6 +233,7 @@ impl Conversation<'_> {
             self.heard.messages.push(reason);
         }
 
+        self.standing.started.get_or_init(std::time::Instant::now);
         if self.interactive {
             self.heard.raw_mode = Some(RawMode::enter()?);
         }

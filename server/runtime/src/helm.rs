@@ -29,6 +29,8 @@ pub enum Signal {
 /// What the rest of a session needs to know of the helm.
 #[derive(Default)]
 pub struct Standing {
+    /// When the command did.
+    pub started: OnceLock<Instant>,
     pub is_frozen: AtomicBool,
     pub is_killed: AtomicBool,
     /// Why the sandbox must go now, whatever its sensor has yet to say.
@@ -71,8 +73,7 @@ pub fn responder(policy: porthole_policy::Response, helm: Sender<Signal>) -> imp
 impl Helm<'_> {
     /// `tick` is told how long the workload has run since its last call. Gives those who wait for the session's end.
     pub fn steer(&self, signals: Receiver<Signal>, mut tick: impl FnMut(Duration)) -> Vec<Caller> {
-        let (start, mut last_tick, mut killed, mut waiting) =
-            (Instant::now(), Instant::now(), None, Vec::new());
+        let (mut last_tick, mut killed, mut waiting) = (Instant::now(), None, Vec::new());
         loop {
             let (order, mut caller) = match signals.recv_timeout(TICK) {
                 Ok(Signal::End) => return waiting,
@@ -84,7 +85,9 @@ impl Helm<'_> {
                             humantime::format_duration(limit)
                         )
                     };
-                    let limit = self.time_limit.filter(|limit| start.elapsed() >= *limit);
+                    let limit = self.time_limit.filter(|limit| {
+                        self.standing.started.get().is_some_and(|it| it.elapsed() >= *limit)
+                    });
                     (
                         limit.map(|it| Order {
                             response: Response::Kill,

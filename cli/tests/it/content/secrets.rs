@@ -81,6 +81,7 @@ fn an_escrowed_value_is_revealed_only_by_its_key_and_that_is_logged() {
     let reveal = |fingerprint: &str, key| {
         lab.porthole(&["escrow", "reveal", fingerprint, "--key", key, "--reason", "case 7"])
     };
+    fail(&mut lab.porthole(&["hold", "add", "last", "--reason", &token]), 2, "it holds a secret");
     lab.write("other.key", "ab".repeat(32));
     fail(&mut reveal(&mask("kind = 'github_token'"), "other.key"), 1, "another escrow key");
     fail(&mut reveal(&mask("name = 'A_TOKEN'"), "../escrow.key"), 1, "no escrow key was set");

@@ -49,7 +49,8 @@ fn gives_the_rows_of_plain_calls(name: &str) {
 
     assert_eq!((files.len(), connections.len()), (8, 4));
     assert_eq!(case.table("processes").len(), 1, "the kernel's workers are not processes");
-    case.table("gaps").none(json!({}));
+    let unread = case.table("gaps").with(json!({"kind": "cut", "source": "io"})).len();
+    assert_eq!((unread, case.table("gaps").len()), (2, 2), "only the payloads are missing");
 }
 
 #[test]

@@ -1,7 +1,9 @@
 //! The limits and denials that are set in the guest.
 
+use std::os::unix::fs::FileTypeExt;
+
 use super::{fired, lines};
-use crate::lab::{Lab, fail};
+use crate::lab::{Lab, fail, succeed};
 
 const POLICY: &str = "[limits]\ncpus = 0.9\nmemory = '128MiB'\nprocesses = 12\ndisk = '4MiB'
 [deny]\nsyscalls = ['uname']\npaths = ['/workspace/.env', '/workspace/private', '~/.aws']\nwrites = ['/workspace/hooks']";
@@ -81,6 +83,24 @@ fn a_session_is_killed_at_its_time_limit() {
         "it reached its time limit of 1s",
     );
     assert_eq!(lines(&lab, "select exit_code, complete from sessions"), ["137 true"]);
+}
+
+#[test]
+fn a_kill_that_comes_while_the_probes_load_still_ends_the_command() {
+    let lab = Lab::new();
+    let mut run =
+        lab.shell(&["--local"], "sleep 60").stderr(std::process::Stdio::null()).spawn().unwrap();
+    let sockets = || {
+        walkdir::WalkDir::new(lab.path("store"))
+            .into_iter()
+            .flatten()
+            .any(|it| it.file_type().is_socket())
+    };
+    while !sockets() {
+        assert!(run.try_wait().unwrap().is_none());
+    }
+    succeed(&mut lab.porthole(&["kill", "last"]));
+    assert_eq!(run.wait().unwrap().code(), Some(137));
 }
 
 #[test]

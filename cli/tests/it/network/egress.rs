@@ -97,7 +97,7 @@ fn only_what_is_listed_gets_out(net: &str) {
         }
 
         assert_eq!(
-            lines(&lab, "select reason, sum(lost) from gaps group by 1"),
+            lines(&lab, "select reason, sum(lost) from gaps where source != 'io' group by 1"),
             ["packets were dropped: malformed, or not IP 19"]
         );
         assert_rows_are_what_arrived(&lab, world);

@@ -144,7 +144,7 @@ pub struct Capture {
     pub packages: bool,
     /// Files in this folder are read up to [`WORKSPACE_READ_LIMIT`].
     pub workspace: Option<Vec<u8>>,
-    /// Those with one of these in their paths are read up to [`KEYS_READ_LIMIT`].
+    /// Those with one of these in their paths are read up to [`KEYS_READ_LIMIT`]. A NUL stands for the end.
     pub key_marks: Vec<Vec<u8>>,
 }
 

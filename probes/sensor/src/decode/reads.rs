@@ -54,7 +54,8 @@ impl<'a> Reads<'a> {
         else {
             return;
         };
-        let may_hold_keys = self.key_marks.iter().any(|mark| mark.find(path).is_some());
+        let ended = [path, &[0][..]].concat();
+        let may_hold_keys = self.key_marks.iter().any(|mark| mark.find(&ended).is_some());
         let is_in_workspace = self.workspace.as_ref().is_some_and(|it| path.starts_with(it))
             && self.git.find(path).is_none();
         // Somebody outside may change a file of keys, so that is read each time.

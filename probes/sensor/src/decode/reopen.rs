@@ -2,6 +2,7 @@
 
 use std::ffi::OsStr;
 use std::fs::{File, Metadata};
+use std::io::Read;
 use std::os::fd::AsRawFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::OpenOptionsExt;
@@ -17,7 +18,8 @@ pub fn regular(path: &[u8], is_it: impl Fn(&Metadata) -> bool) -> Option<(File, 
 }
 
 pub fn start_of(file: &File, limit: u64) -> Option<Vec<u8>> {
-    use std::io::Read;
-    let mut bytes = Vec::with_capacity(limit.min(file.metadata().ok()?.len() + 1) as usize);
+    // No further than its size: the kernel's own files have none, and reading one can use it up.
+    let limit = limit.min(file.metadata().ok()?.len());
+    let mut bytes = Vec::with_capacity(limit as usize);
     file.take(limit).read_to_end(&mut bytes).ok().map(|_| bytes)
 }

@@ -6,9 +6,10 @@ mod tcp;
 mod terminal;
 mod udp;
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap, VecDeque};
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::time::Instant;
 
 use mio::event::Source;
 use mio::net::{TcpStream, UnixStream};
@@ -21,6 +22,7 @@ use crate::packet::{Body, MALFORMED, Packet};
 use crate::process::{Carrier, GUEST};
 use link::{Inlet, Outlet};
 use tcp::Connection;
+use terminal::ACK_DELAY;
 use udp::Association;
 
 pub const RESOLVER: SocketAddr =
@@ -56,6 +58,8 @@ struct Flows {
     associations: HashMap<Token, Association>,
     /// Those that may have something to move.
     stirred: BTreeSet<Token>,
+    /// Those that may owe an acknowledgement, and from when.
+    owing: VecDeque<(Instant, Token)>,
 }
 
 impl Stack {
@@ -67,7 +71,7 @@ impl Stack {
         link.set_nonblocking(true)?;
         let mut link = UnixStream::from_std(link);
         registry.register(&mut link, GUEST, Interest::READABLE | Interest::WRITABLE)?;
-        let (tokens, connections, associations, stirred) = Default::default();
+        let (tokens, connections, associations, stirred, owing) = Default::default();
         let flows = Flows {
             outlet: Outlet::new(link),
             resolvers,
@@ -75,6 +79,7 @@ impl Stack {
             connections,
             associations,
             stirred,
+            owing,
         };
         Ok(Self { inlet: Inlet::default(), flows })
     }
@@ -94,9 +99,17 @@ impl Carrier for Stack {
                 None => judge.count_drops(MALFORMED, 1),
             }
         }
+        let now = Instant::now();
+        while let Some((_, token)) = flows.owing.pop_front_if(|(due, _)| *due <= now) {
+            flows.stirred.insert(token);
+        }
         std::mem::take(&mut flows.stirred).into_iter().for_each(|token| flows.pump(token, judge));
         flows.outlet.flush()?;
         Ok(has_read || (!flows.stirred.is_empty() && !flows.outlet.is_congested()))
+    }
+
+    fn next_work(&self) -> Option<Instant> {
+        Some(self.flows.owing.front()?.0)
     }
 
     fn tick(&mut self, judge: &mut Judge, counts_traffic: bool) {
@@ -168,7 +181,10 @@ impl Flows {
         {
             if tcp.is_some_and(|tcp| !tcp.opens() || tcp.sequence == connection.first) {
                 self.stirred.insert(token);
-                return connection.receive(packet, &mut self.outlet);
+                connection.receive(packet, &mut self.outlet);
+                return self.owing.extend(
+                    (!packet.payload.is_empty()).then(|| (Instant::now() + ACK_DELAY, token)),
+                );
             }
             self.end(token, judge);
         }

@@ -55,6 +55,11 @@ fn ready(result: io::Result<usize>) -> io::Result<Option<usize>> {
     }
 }
 
+/// As a socket's buffer wants it: with how many bytes were moved.
+fn counted(result: io::Result<usize>) -> (usize, io::Result<usize>) {
+    (*result.as_ref().unwrap_or(&0), result)
+}
+
 impl Connection {
     pub fn new(flow: Flow, syn: &Packet, first: u32, peer: TcpStream) -> Self {
         let filter = match flow.is_dns() {
@@ -157,11 +162,11 @@ impl Relay {
             } else if !socket.can_recv() || self.to_guest.len() > PIECE {
                 break;
             } else if matches!(self.filter, Filter::None) {
-                let write = |bytes: &mut [u8]| {
-                    let written = self.peer.write(bytes);
-                    (*written.as_ref().unwrap_or(&0), written)
-                };
-                ready(socket.recv(write).map_err(io::Error::other)?)?
+                ready(
+                    socket
+                        .recv(|bytes| counted(self.peer.write(bytes)))
+                        .map_err(io::Error::other)?,
+                )?
             } else {
                 let piece = socket.recv(|bytes| {
                     (bytes.len().min(PIECE), bytes[..bytes.len().min(PIECE)].to_vec())
@@ -248,11 +253,9 @@ impl Relay {
                 }
                 read
             } else {
-                let read = |room: &mut [u8]| {
-                    let read = self.peer.read(room);
-                    (*read.as_ref().unwrap_or(&0), read)
-                };
-                let read = ready(socket.send(read).map_err(io::Error::other)?);
+                let read = ready(
+                    socket.send(|room| counted(self.peer.read(room))).map_err(io::Error::other)?,
+                );
                 self.has_peer_failed |= read.is_err();
                 let read = read.unwrap_or(Some(0));
                 flow.bytes[TO_GUEST] += read.unwrap_or(0) as u64;

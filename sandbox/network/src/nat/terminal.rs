@@ -14,6 +14,8 @@ use super::MTU;
 use super::link::Outlet;
 
 const BUFFER_BYTES: usize = 256 << 10;
+/// Each packet costs the guest an interrupt, so a bare acknowledgement waits for one that it can ride on.
+pub const ACK_DELAY: std::time::Duration = std::time::Duration::from_millis(4);
 /// A guest that has forgotten a connection answers this with a reset.
 const KEEP_ALIVE: Duration = Duration::from_secs(60);
 
@@ -42,7 +44,7 @@ impl Terminal {
         let buffer = || SocketBuffer::new(vec![0; BUFFER_BYTES]);
         let mut socket = Socket::new(buffer(), buffer());
         socket.set_nagle_enabled(false);
-        socket.set_ack_delay(None);
+        socket.set_ack_delay(Some(ACK_DELAY.into()));
         socket.set_keep_alive(Some(KEEP_ALIVE));
         socket.listen(peer.port()).ok()?;
         let mut sockets = SocketSet::new(Vec::new());
