@@ -20,7 +20,7 @@ select
 from sightings
 where action = 'sent' and not expected
     -- What a peer handed out may go back, and what only looks secret in ordinary text is no sure thing.
-    and (source in ('environment', 'keys') or (source not in ('net', 'tls') and kind not in ('secret', 'password', 'jwt')) or (source = 'file' and place in ('net', 'dns')))
+    and (source in ('environment', 'keys') or (source not in ('net', 'tls') and kind not in ('secret', 'password', 'url_password', 'jwt')) or (source = 'file' and place in ('net', 'dns')))
 
 -- match: from a credentials file, encoded
 --   sightings {"action": "sent", "kind": "secret", "fingerprint": "0123456789", "source": "keys", "place": "tls", "peer": "203.0.113.9:443", "encoding": "gzip+base64", "expected": false}

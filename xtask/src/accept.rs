@@ -138,6 +138,7 @@ fn install(sh: &Shell) -> Result<()> {
     let own = layers::ORDER.iter().filter(|name| name.starts_with("porthole"));
     cmd!(sh, "cargo clean --release").args(own.flat_map(|name| ["--package", name])).run()?;
     cmd!(sh, "cargo install --locked --git {url} porthole --root {root} --target-dir {target}")
+        .env_remove(crate::COMPILER)
         .run()?;
     let (porthole, store) = (root.join("bin/porthole"), root.join("store"));
     let _config = sh.push_env("XDG_CONFIG_HOME", root);

@@ -17,11 +17,13 @@ use xshell::{Shell, cmd};
 const USAGE: &str = "usage: cargo xtask COMMAND
   demo           build Porthole, and take its tour
   test           everything that CI checks
-  accept [AREA]  what is too long for CI: fidelity, differential, guest, audit, rules, probes, install
+  accept [AREA]  what is too long for CI: fidelity, differential, guest, audit, rules, network, content, probes, install
   evaluate DATA  the checks on public rules, logs and commands
   bench [SIGMA]  what recording, the store and the rules cost, beside their peers
   probes         rebuild probes/ebpf/probes.o
   reference      rewrite docs/tables.md";
+
+const COMPILER: &str = "RUSTC_WORKSPACE_WRAPPER";
 
 fn main() -> Result<()> {
     let sh = &Shell::new()?;
@@ -29,6 +31,16 @@ fn main() -> Result<()> {
     let own = std::env::var_os("CARGO_MANIFEST_DIR").context("run this as `cargo xtask`")?;
     sh.change_dir(Path::new(&own).parent().context("xtask is in the checkout")?);
     let args: Vec<String> = std::env::args().skip(1).collect();
+    // These share one build.
+    if args
+        .first()
+        .is_some_and(|task| ["test", "accept", "evaluate", "reference"].contains(&task.as_str()))
+    {
+        setup::linters(sh)?;
+        // Clippy is its compiler, since a pass of its own would go through every dependency again.
+        sh.set_var(COMPILER, "clippy-driver");
+        sh.set_var("CLIPPY_ARGS", "-Dwarnings");
+    }
     match args.iter().map(String::as_str).collect::<Vec<_>>()[..] {
         ["demo"] => {
             setup::install(sh, setup::TO_RUN)?;

@@ -93,7 +93,10 @@ fn cargo<'a>(sh: &'a Shell, verb: &str, flags: &[String]) -> Result<Cmd<'a>> {
         "cargo {verb} --locked --manifest-path probes/ebpf/Cargo.toml --target-dir {target}"
     );
     let flags = [&[FOR_X86_64.to_owned()], flags].concat().join("\x1f");
-    Ok(command.env("RUSTC_BOOTSTRAP", "1").env("CARGO_ENCODED_RUSTFLAGS", flags))
+    Ok(command
+        .env_remove(crate::COMPILER)
+        .env("RUSTC_BOOTSTRAP", "1")
+        .env("CARGO_ENCODED_RUSTFLAGS", flags))
 }
 
 /// Gives the folder of the objects.

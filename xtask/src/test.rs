@@ -8,7 +8,7 @@ use xshell::{Cmd, Shell, cmd};
 use crate::{bench, build, layers, probes, reference, setup, stage};
 
 pub fn run(sh: &Shell) -> Result<()> {
-    stage("set-up", || setup::install(sh, setup::TO_TEST).and_then(|()| setup::linters(sh)))?;
+    stage("set-up", || setup::install(sh, setup::TO_TEST))?;
     stage("format and scripts", || {
         cmd!(sh, "cargo fmt --all --check").run()?;
         cmd!(sh, "cargo fmt --check --manifest-path probes/ebpf/Cargo.toml").run()?;
@@ -22,10 +22,7 @@ pub fn run(sh: &Shell) -> Result<()> {
     })?;
     stage("order of the crates", || layers::check(sh))?;
     stage("probes", || probes::check_fresh(sh).and_then(|()| probes::lint(sh)))?;
-    stage("clippy", || {
-        Ok(cmd!(sh, "cargo clippy --locked --workspace --all-targets -- -D warnings").run()?)
-    })?;
-    let porthole = stage("build", || build(sh))?;
+    let porthole = stage("build, with clippy", || build(sh))?;
     stage("reference page", || {
         let is_current = sh.read_file(reference::PAGE)? == reference::text(sh, &porthole)?;
         ensure!(is_current, "{} is out of date; run `cargo xtask reference`", reference::PAGE);

@@ -123,7 +123,7 @@ impl Decoding {
 pub fn escape(text: &[u8]) -> Option<(u8, usize)> {
     let byte = |high: u8, low: u8| {
         let [high, low] = [high, low].map(|digit| HEX.values[usize::from(digit)]);
-        (high | low != NO_DIGIT).then(|| high << 4 | low)
+        (high | low != NO_DIGIT).then_some(high << 4 | low)
     };
     match *text {
         [b'%', high, low, ..] => Some((byte(high, low)?, 3)),

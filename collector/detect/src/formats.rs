@@ -191,22 +191,28 @@ fn has_right_checksum(kind: &str, value: &[u8]) -> bool {
     }
 }
 
-/// The block that begins at `start`. Its value is its body, which is the same however its lines end.
+/// The block that begins at `start`. Its value is its body, which is the same however its lines are shown.
 pub fn private_key(text: &[u8], start: usize) -> Option<Candidate> {
     static PATTERN: LazyLock<Regex> = LazyLock::new(|| {
         compiled(concat!(
-            r"-----BEGIN[A-Z0-9 +]*PRIVATE[ +]KEY(?: BLOCK)?-----(?:\s*[A-Za-z-]+: [^\n]*\n)*",
-            r"((?:\s*[[:alnum:]+/=]{16,})+)(?:((?:\s*[[:alnum:]+/=]+){0,2})\s*-----END[A-Z0-9 +]+-----)?"
+            r"-----BEGIN[A-Z0-9 +]*PRIVATE[ +]KEY(?: BLOCK)?-----",
+            r"(?:((?:\s*[[:alnum:]+/=]{16,})+(?:\s*[[:alnum:]+/=]+){0,2})\s*-----END[A-Z0-9 +]+-----)?"
         ))
     });
     let text = window(text, start, LONGEST_JWT_OR_KEY);
-    let found = groups(&PATTERN, text);
-    let lines = found.get(1..)?.iter().flat_map(|part| &text[part.clone()]);
-    let value = Vec::from_iter(lines.copied().filter(|byte| !byte.is_ascii_whitespace()));
+    let (value, end) = match &groups(&PATTERN, text)[..] {
+        [all, body] if !text[body.clone()].contains(&b'\n') => {
+            (text[body.clone()].iter().copied().filter(|it| *it != b' ').collect(), all.end)
+        }
+        [all, ..] => {
+            body_in_lines(text, memchr::memmem::find_iter(&text[..all.end], b"-----").nth(1)? + 5)
+        }
+        [] => return None,
+    };
     // The first part is the same in every key of its type, or is the public half.
     let core = value.len() * 2 / 5;
     (value.len() >= 40 && !shape::is_filler(&value)).then(|| Candidate {
-        range: start..start + found[0].len(),
+        range: start..start + end,
         kind: "private_key",
         value,
         core,
@@ -215,10 +221,44 @@ pub fn private_key(text: &[u8], start: usize) -> Option<Candidate> {
     })
 }
 
+/// With its end. Each line may have a number, a file's name or quotes around it.
+fn body_in_lines(text: &[u8], start: usize) -> (Vec<u8>, usize) {
+    const FULL_LINE: usize = 40;
+    const HEADER_LINES: usize = 6;
+    let (mut body, mut end, mut at, mut short) = (Vec::<u8>::new(), start, start, None::<&[u8]>);
+    for (number, line) in text[start..].split_inclusive(|&byte| byte == b'\n').enumerate() {
+        if let Some(last) = memchr::memmem::find(line, b"-----END") {
+            let closed = memchr::memmem::find(&line[last + 5..], b"-----")
+                .map_or(line.len(), |it| last + it + 10);
+            body.extend(short.unwrap_or_default());
+            return (body, at + closed);
+        }
+        let runs = line.split(|it| !it.is_ascii_alphanumeric() && !b"+/=".contains(it));
+        // A diff puts a plus before each line.
+        let run = runs.rev().find(|run| run.len() >= 2).map(|run| {
+            if run.len() % 2 == 1 { run.strip_prefix(b"+").unwrap_or(run) } else { run }
+        });
+        match run.unwrap_or_default() {
+            run if run.len() >= FULL_LINE && short.is_none() => {
+                body.extend(run);
+                end = text.element_offset(&run[0]).map_or(end, |it| it + run.len());
+            }
+            _ if body.is_empty() && number <= HEADER_LINES => {}
+            // PGP ends with a checksum's line.
+            run if !body.is_empty() && (short.is_none() || (run.len() == 5 && run[0] == b'=')) => {
+                short = short.or(Some(run))
+            }
+            _ => break,
+        }
+        at += line.len();
+    }
+    (body, end)
+}
+
 /// The password of the URL whose `://` is at `start`.
 pub fn url_password(text: &[u8], start: usize) -> Option<Candidate> {
     static PATTERN: LazyLock<Regex> = LazyLock::new(|| {
-        compiled(r#"://[^\s/:@"'\\<>]*:([^\s/"'\\<>]+)@([[:alnum:].-]+|\[[0-9a-f:]+\])"#)
+        compiled(r#"://(?:[^\s/:@"'\\<>]*:)?([^\s/"'\\<>]+)@([[:alnum:].-]+|\[[0-9a-f:]+\])"#)
     });
     let text = window(text, start, LONGEST);
     text[3..]
@@ -226,7 +266,10 @@ pub fn url_password(text: &[u8], start: usize) -> Option<Candidate> {
         .take_while(|&&byte| byte != b'/' && byte > b' ')
         .find(|&&byte| byte == b'@')?;
     let [_, password, host] = groups(&PATTERN, text).try_into().ok()?;
-    shape::may_be_password(&text[password.clone()]).then(|| Candidate {
+    // With no colon, it is a user's name or a token.
+    let is_likely =
+        password.start > 3 || (password.len() >= 20 && shape::is_random(&text[password.clone()]));
+    (is_likely && shape::may_be_password(&text[password.clone()])).then(|| Candidate {
         range: start + password.start..start + password.end,
         kind: "url_password",
         value: text[password].to_vec(),

@@ -1,13 +1,13 @@
 //! Finds the values that are known to be secret, and pieces of them, forwards and backwards.
 //!
-//! Every eight bytes of a value are indexed, so a text needs looking at only every few bytes.
+//! Every five bytes of a value are indexed, so a text needs looking at only every few bytes.
 
 use std::collections::HashMap;
 use std::ops::Range;
 
 use crate::shape;
 
-const GRAM: usize = shape::SHORTEST;
+const GRAM: usize = 5;
 /// A shorter piece could be chance.
 const SHORTEST_PIECE: usize = 12;
 const FILTER_BITS: u32 = 18;
@@ -39,7 +39,8 @@ pub struct Occurrence {
 
 /// Letter case aside, which a name server does not keep.
 fn gram(bytes: &[u8; GRAM]) -> u64 {
-    u64::from_le_bytes(*bytes) | 0x2020_2020_2020_2020
+    let [a, b, c, d, e] = *bytes;
+    u64::from_le_bytes([a, b, c, d, e, 0, 0, 0]) | 0x20_2020_2020
 }
 
 fn bit(gram: u64) -> (usize, u64) {

@@ -5,8 +5,6 @@ use std::ops::Range;
 use crate::decoding::{BASE32, BASE64, HEX, NO_DIGIT};
 
 const SHORTEST: usize = 16;
-/// Tools wrap base64 and hex at 60 to 76 columns.
-pub const WRAPPED: usize = 60;
 
 const IS_TOKEN: [bool; 256] = {
     let (mut table, mut byte) = ([false; 256], 0);
@@ -21,34 +19,53 @@ pub fn is_token_byte(byte: u8) -> bool {
     IS_TOKEN[usize::from(byte)]
 }
 
-/// The next run from `start` on, with its wrapped lines.
-pub fn next(text: &[u8], mut start: usize) -> Option<Range<usize>> {
-    // From its far end, most of a window is never looked at.
-    while let Some(gap) =
-        text.get(start..start + SHORTEST)?.iter().rposition(|&it| !is_token_byte(it))
-    {
-        start += gap + 1;
-    }
-    let (is_token, is_break) =
-        (|byte: &&u8| is_token_byte(**byte), |byte: &&u8| b"\r\n".contains(byte));
+/// Any run that is long enough fills one of the blocks, and a block is tested with no branch for each byte.
+fn first_long(text: &[u8], from: usize) -> Option<usize> {
+    const BLOCK: usize = SHORTEST / 2;
+    let is_full =
+        |block: &[u8; BLOCK]| block.iter().fold(true, |all, &byte| all & is_token_byte(byte));
+    let blocks = (from..).step_by(BLOCK).zip(text[from..].as_chunks().0);
+    blocks.filter(|(_, block)| is_full(block)).find_map(|(at, _)| {
+        let start =
+            at - text[from..at].iter().rev().take_while(|&&byte| is_token_byte(byte)).count();
+        is_full(text.get(start + BLOCK..)?.first_chunk()?).then_some(start)
+    })
+}
+
+/// The next run from `from` on, with its wrapped lines.
+pub fn next(text: &[u8], from: usize) -> Option<Range<usize>> {
+    let mut start = first_long(text, from)?;
+    let is_token = |byte: &&u8| is_token_byte(**byte);
     let (mut line, mut end) = (start, start + SHORTEST);
     loop {
         end += text[end..].iter().take_while(is_token).count();
-        if end - line < WRAPPED {
+        if end - line < SHORTEST {
             return Some(start..end);
         }
-        if line == start {
+        if line == start && is_wrapped(end - line) {
             // Backwards, the short line comes first.
-            let gap = text[..start].iter().rev().take(2).take_while(is_break).count();
+            let gap = line_break(text[..start].iter().rev());
             let before = text[..start - gap].iter().rev().take_while(is_token).count();
             start -= if before > 0 { gap + before } else { 0 };
         }
-        line = end + text[end..].iter().take(2).take_while(is_break).count();
-        if !text.get(line).is_some_and(|it| is_token(&it)) {
+        let gap = line_break(text[end..].iter());
+        if !is_wrapped(end - line) || !text.get(end + gap).is_some_and(|it| is_token(&it)) {
             return Some(start..end);
         }
-        end = line;
+        (line, end) = (end + gap, end + gap);
     }
+}
+
+/// Whether base64 or hex could have been wrapped at this width. A first line may have a name before it.
+pub fn is_wrapped(length: usize) -> bool {
+    length >= 60 || (length >= SHORTEST && length.is_multiple_of(4))
+}
+
+/// The length of the line's end that these bytes start with, and of the indentation after it.
+fn line_break<'a>(bytes: impl Iterator<Item = &'a u8>) -> usize {
+    let mut bytes = bytes.take(32).peekable();
+    let ends = std::iter::from_fn(|| bytes.next_if(|it| b"\r\n".contains(it))).take(2).count();
+    if ends == 0 { 0 } else { ends + bytes.take_while(|it| **it == b' ').count() }
 }
 
 /// Four patterns are matched at once, a bit for each digit. Each is given by its first bit and its length.
@@ -133,7 +150,7 @@ impl Traits {
     }
 
     pub fn may_be_base64(&self) -> bool {
-        self.has(TEXT_IN_BASE64) || self.may_be_binary()
+        self.has(TEXT_IN_BASE64) || (self.may_be_binary() && !self.has_one_case)
     }
 
     pub fn may_be_base32(&self) -> bool {

@@ -104,7 +104,7 @@ fn best(mut matches: Vec<Match>) -> Vec<Match> {
         let is_inside = it.range.end <= end;
         end = end.max(if it.is_secret() { it.range.end } else { 0 });
         // One gzip, or one longer value, can hold several secrets.
-        !is_inside || it.is_sure() || it.encodings.contains(&"gzip")
+        !is_inside || !it.is_secret() || it.is_sure() || it.encodings.contains(&"gzip")
     });
     matches
 }
@@ -113,7 +113,8 @@ static MARKS: LazyLock<AhoCorasick> = LazyLock::new(|| {
     let spellings =
         |stem: &str| [stem.to_owned(), stem.to_uppercase(), stem[..1].to_uppercase() + &stem[1..]];
     let stems = assignments::STEMS.into_iter().flat_map(spellings).map(String::into_bytes);
-    let others = [&GZIP, &REVERSED_GZIP, b"://", PRIVATE_KEY_START.as_bytes()].map(<[u8]>::to_vec);
+    let others = [&GZIP, &REVERSED_GZIP, b"://", PRIVATE_KEY_START.as_bytes(), b"-u ", b"_PW="]
+        .map(<[u8]>::to_vec);
     AhoCorasick::builder()
         .match_kind(MatchKind::LeftmostFirst)
         .build(stems.chain(others))
@@ -170,7 +171,9 @@ impl Scan<'_> {
                 }
                 0x1f => None,
                 b':' => formats::url_password(text, start),
+                b'-' if text[start + 1] == b'u' => assignments::user_option(text, start),
                 b'-' => formats::private_key(text, start),
+                b'_' => assignments::read(text, start + 1, self.place),
                 _ => assignments::read(text, start, self.place),
             };
             if let Some(candidate) = candidate {

@@ -17,12 +17,13 @@ pub fn is_filler(value: &[u8]) -> bool {
 
 fn is_placeholder(value: &[u8]) -> bool {
     let text = String::from_utf8_lossy(value).to_ascii_lowercase();
-    let is_template =
-        ["${", "$(", "{", "<", "[", "%s", "%(", "--"].iter().any(|it| text.starts_with(it));
+    let is_template = ["${", "$(", "%s", "%(", "[masked"].iter().any(|it| text.starts_with(it))
+        || matches!(value, [b'{', .., b'}'] | [b'<', .., b'>'] | [b'[', .., b']'])
+        || (text.starts_with("--") && !is_random(value));
     let is_variable = value.starts_with(b"$")
         && value[1..].iter().all(|it| it.is_ascii_uppercase() || *it == b'_');
-    let is_wording =
-        !value.iter().any(u8::is_ascii_digit) && PLACEHOLDERS.iter().any(|it| text.contains(it));
+    let is_wording = value.iter().all(|it| it.is_ascii_alphabetic() || b" -_*.<".contains(it))
+        && PLACEHOLDERS.iter().any(|it| text.contains(it));
     is_template || is_variable || is_wording || is_filler(value)
 }
 
@@ -38,6 +39,7 @@ fn is_location(value: &[u8]) -> bool {
     let is_name = host.rsplit_once('.').is_some_and(|(_, last)| is_ending(last))
         && host.split('.').all(is_label);
     let has = |test: fn(&u8) -> bool| value.iter().any(test);
+    let is_name = is_name && (!has(u8::is_ascii_uppercase) || wordiness(value) >= 60);
     let first_folder = text.strip_prefix('/').and_then(|it| it.split('/').next());
     is_name
         || text.contains("://")
@@ -93,12 +95,21 @@ pub fn may_be_password(value: &[u8]) -> bool {
     value.len() >= 5 && !is_placeholder(value) && value != b"secret"
 }
 
+/// With the type that source code may give it.
+fn is_number(value: &[u8]) -> bool {
+    let digits = ["i32", "i64", "u32", "u64", "f64"]
+        .iter()
+        .find_map(|it| value.strip_suffix(it.as_bytes()))
+        .unwrap_or(value);
+    digits.iter().all(|byte| byte.is_ascii_digit() || byte.is_ascii_punctuation())
+}
+
 /// Whether every later copy of it can be masked without hiding ordinary text.
 pub fn is_distinctive(value: &[u8]) -> bool {
     let is_one_word =
         value.len() < 16 && value.iter().all(u8::is_ascii_alphabetic) && wordiness(value) >= 45;
     (SHORTEST..=LONGEST).contains(&value.len())
-        && value.iter().any(|byte| !byte.is_ascii_digit() && !byte.is_ascii_punctuation())
+        && !is_number(value)
         && !is_one_word
         && !is_placeholder(value)
         && !is_location(value)

@@ -1,7 +1,7 @@
 //! Masks a stream that comes in pieces. Its end is held back while it could be the start of a secret.
 
 use crate::formats::PRIVATE_KEY_START;
-use crate::runs::{WRAPPED, is_token_byte};
+use crate::runs::{is_token_byte, is_wrapped};
 use crate::scan::{Found, Place};
 use crate::vault::{Hit, Vault, masked};
 
@@ -158,7 +158,13 @@ fn safe_length(bytes: &[u8], is_forced: bool) -> usize {
             break;
         };
         match run_before(line.len()) {
-            run @ WRAPPED.. => length = line.len() - run,
+            run if is_wrapped(run) => {
+                length = line[..line.len() - run]
+                    .iter()
+                    .rposition(|&it| it != b' ')
+                    .filter(|&at| line[at] == b'\n')
+                    .map_or(line.len() - run, |at| at + 1)
+            }
             _ => break,
         }
     }

@@ -14,7 +14,7 @@ const ENCODINGS: [(&str, Encoding); 13] = [
     ("base64", |it| BASE64URL_NOPAD.encode(&[b"k", it].concat()).into()),
     ("base64", |it| BASE64_MIME.encode(&[&[b' '; 47], it].concat()).into()),
     ("hex", |it| HEXLOWER.encode(it).into()),
-    ("hex", |it| HEXUPPER.encode(it).into()),
+    ("hex", |it| Vec::from_iter(HEXUPPER.encode(it).as_bytes().chunks(32)).join(&b'\n')),
     ("url", |it| it.iter().flat_map(|byte| format!("%{byte:02X}").into_bytes()).collect()),
     ("json", |it| it.iter().flat_map(|byte| format!("\\u{byte:04x}").into_bytes()).collect()),
     ("gzip", gzip),
@@ -157,6 +157,16 @@ fn a_name_makes_a_secret_only_of_what_looks_like_one() {
         ("login --token q8Wz3Nn0Ks5Yh2Ud -v", Place::Text, "q8Wz3Nn0Ks5Yh2Ud"),
         ("GET /a?token=q8Wz3Nn0Ks5Yh2Ud&b=1", Place::Text, "q8Wz3Nn0Ks5Yh2Ud"),
         ("postgres://app:p@ss-w0rd@db.example/x", Place::Text, "p@ss-w0rd"),
+        ("Cookie: theme=dark; session=q8Wz3Nn0Ks5Yh2Ud", Place::Text, "q8Wz3Nn0Ks5Yh2Ud"),
+        ("Authorization: ApiKey q8Wz3Nn0Ks5Yh2Ud", Place::Text, "q8Wz3Nn0Ks5Yh2Ud"),
+        ("https://q8Wz3Nn0Ks5Yh2UdPx7Rt2Vb@a.example/b", Place::Text, "q8Wz3Nn0Ks5Yh2UdPx7Rt2Vb"),
+        ("curl -u admin:q8Wz3Nn0Ks5Y a.example", Place::Text, "q8Wz3Nn0Ks5Y"),
+        (r#"{"apiKeys":["q8Wz3Nn0Ks5Yh2Ud"]}"#, Place::Text, "q8Wz3Nn0Ks5Yh2Ud"),
+        (r#"{"password": "It's 9Kd93Lq"}"#, Place::Text, "It's 9Kd93Lq"),
+        ("ADMIN_PASSWORD=my dog has fleas\n", Place::Keys, "my dog has fleas"),
+        ("DB_PW=[k9Lm::2xQ7 # ours", Place::Keys, "[k9Lm::2xQ7"),
+        ("DB_PASSWORD=7hG@k2Lp9.xq", Place::Keys, "7hG@k2Lp9.xq"),
+        ("DB_PASSWORD=Password!Winter", Place::Keys, "Password!Winter"),
         ("MY_SECRET=correct-horse-battery", Place::Keys, "correct-horse-battery"),
         (
             "aws_secret_access_key = /Jalr7UtnFEMI/K7MDENG+bPxRfiCY3kq81LmPx7\r\n",
@@ -172,7 +182,7 @@ fn a_name_makes_a_secret_only_of_what_looks_like_one() {
     let harmless = "TOKEN=1|SECRET=/workspace|SECRET=/tmp/x7Kq9Zp2Lm4Vb8|KEY=x7kq9zp2lm4.evil.test|TOKEN=collect.example:8443|TOKEN=203.0.113.77|\
         SECRET=information|TOKEN=src/bin/main.rs|TOKEN=--no-preserve-root|API_KEY=your-api-key-here|TOKEN=${OTHER_TOKEN}|CACHE_KEY=9f86d081884c7d65|\
         TOKEN_FILE=q8Wz3Nn0Ks5Yh2Ud|GIT_AUTHOR_NAME=q8Wz3Nn0Ks5Yh2Ud|PWD=/home/me/work|AUTH=https://a.example/q8Wz3Nn0|next_token=q8Wz3Nn0Ks5Yh2Ud|\
-        let token = parse_u32_v2(input);|https://user:password@a.example|https://a.example:8080/x@y";
+        let token = parse_u32_v2(input);|MAX_TOKEN = 2147483648u32|AUTH_MODE=client_credentials|PASSWORD_HASHER=argon2id|GIT_ASKPASS=git-askpass-helper|ssh://git@a.example|run -u 1000:1000|https://user:password@a.example|https://a.example:8080/x@y";
     for text in harmless.split('|') {
         assert_eq!([Place::Keys, Place::Text].map(|place| found(text, place)), [[], []], "{text}");
     }
@@ -182,12 +192,22 @@ fn a_name_makes_a_secret_only_of_what_looks_like_one() {
 fn a_private_key_is_one_secret_however_its_lines_end_and_when_only_its_end_is_shown() {
     let body = BASE64_MIME.encode(token(600, &mut Rng::with_seed(2)).as_bytes());
     let windows = format!("-----BEGIN RSA PRIVATE KEY-----\r\n{body}-----END RSA PRIVATE KEY-----");
-    let (mut vault, unix) = (vault(), windows.replace("\r\n", "\n"));
+    let keys = Arc::new(Keys::fleeting());
+    let (mut vault, unix) = (Vault::new(keys.clone()), windows.replace("\r\n", "\n"));
     let tail = Vec::from_iter(unix.lines().rev().take(3)).join("\n");
     let hits = [&windows, &unix, &unix.replace('\n', "\\n"), &tail]
         .map(|text| vault.find(text.as_bytes(), Place::Text));
     assert_eq!(masked(unix.as_bytes(), &hits[1]), hits[1][0].marker().as_bytes());
     assert_eq!((hits.each_ref().map(Vec::len), vault.secrets().len()), ([1, 1, 1, 2], 1));
+    for shown in ["    7\t{}", "keys/deploy/production.pem:{}", "+{}", "\"{}\\n\" +"] {
+        let text = Vec::from_iter(unix.lines().map(|line| shown.replace("{}", line))).join("\n");
+        let hits = Vault::new(keys.clone()).find(text.as_bytes(), Place::Text);
+        assert!(
+            masked(text.as_bytes(), &hits).len() < 70
+                && hits[0].fingerprint() == Some(&vault.secrets()[0].fingerprint),
+            "{shown}"
+        );
+    }
     assert_eq!(found(&unix.replace("PRIVATE", "PUBLIC"), Place::Text), []);
 }
 

@@ -19,6 +19,8 @@ pub struct Secret {
     pub fingerprint: String,
     /// Whether its own form says what it is, and not only a name that the workload may have chosen.
     pub is_format: bool,
+    /// Whether the caller gave it, before the workload could choose it.
+    pub is_given: bool,
     /// The domains that it is meant for.
     pub services: Vec<String>,
     value: Vec<u8>,
@@ -55,12 +57,13 @@ pub struct Vault {
     used: [usize; 2],
     /// Whether a value has been left unremembered.
     pub is_full: bool,
+    is_being_given: bool,
 }
 
 impl Vault {
     pub fn new(keys: Arc<Keys>) -> Self {
-        let (known, secrets, numbers, used, is_full) = Default::default();
-        Self { keys, known, secrets, numbers, used, is_full }
+        let (known, secrets, numbers, used, is_full, is_being_given) = Default::default();
+        Self { keys, known, secrets, numbers, used, is_full, is_being_given }
     }
 
     /// Those that are remembered, the oldest first.
@@ -87,6 +90,14 @@ impl Vault {
     pub fn find(&mut self, text: &[u8], place: Place) -> Vec<Hit> {
         let matches = self.scan(text, place);
         self.admit(text, place, matches, text.len())
+    }
+
+    /// As [`Self::find`], in keys that the caller gives.
+    pub fn find_given(&mut self, text: &[u8]) -> Vec<Hit> {
+        self.is_being_given = true;
+        let hits = self.find(text, Place::Keys);
+        self.is_being_given = false;
+        hits
     }
 
     /// Only those that are remembered already.
@@ -148,7 +159,15 @@ impl Vault {
             return self.secrets[number].clone();
         }
         let fingerprint = self.keys.fingerprint(&value);
-        let secret = Arc::new(Secret { kind, fingerprint, is_format, services, value, core });
+        let secret = Arc::new(Secret {
+            kind,
+            fingerprint,
+            is_format,
+            is_given: self.is_being_given,
+            services,
+            value,
+            core,
+        });
         if is_format || shape::is_distinctive(&secret.value) {
             let used = &mut self.used[place as usize];
             *used += secret.value.len();

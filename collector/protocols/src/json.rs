@@ -14,8 +14,28 @@ pub fn parse(bytes: &[u8]) -> Result<Value, Fault> {
     if memchr::memchr_iter(b',', bytes).count() > VALUES_LIMIT {
         return Err(Fault::Json);
     }
-    serde_json::from_slice(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes))
+    let text = String::from_utf8_lossy(bytes);
+    let text = text.trim_start_matches('\u{feff}');
+    serde_json::from_str(text)
+        .or_else(|_| serde_json::from_str(&without_lone_surrogates(text)))
         .map_err(|_| Fault::Json)
+}
+
+/// JavaScript writes one whenever it cuts a string inside an emoji, and services take that.
+fn without_lone_surrogates(text: &str) -> String {
+    let unit = |at: usize| u16::from_str_radix(text.get(at..at + 6)?.strip_prefix("\\u")?, 16).ok();
+    let (mut mended, mut at) = (text.to_owned(), 0);
+    while let Some(escape) =
+        text.as_bytes().get(at..).and_then(|rest| memchr::memchr(b'\\', rest)).map(|it| at + it)
+    {
+        at = escape + 2;
+        match (unit(escape), unit(escape + 6)) {
+            (Some(0xd800..0xdc00), Some(0xdc00..0xe000)) => at += 10,
+            (Some(0xd800..0xe000), _) => mended.replace_range(at..at + 4, "fffd"),
+            _ => {}
+        }
+    }
+    mended
 }
 
 /// The first of these members that is there.

@@ -131,9 +131,8 @@ fn told(transcript: &Transcript, piece: usize) -> Vec<String> {
     for event in read(transcript, piece) {
         let (key, words) = match event {
             Event::Head(number, side, head) => {
-                let start = head
-                    .path
-                    .map_or_else(|| head.status.unwrap_or(0).to_string().into(), |path| path);
+                let start =
+                    head.path.unwrap_or_else(|| head.status.unwrap_or(0).to_string().into());
                 ((number, side as u8), [start, b" ".into()].concat())
             }
             Event::Body(number, side, bytes) | Event::Message(number, side, bytes) => {
@@ -224,6 +223,18 @@ fn each_kind_of_bad_message_is_named() {
     }
     let deep = vec![(Client, message("POST /v1/messages HTTP/1.1", &[b'['; 100_000]))];
     assert_eq!(said(&deep, 4096), [Said::Fault(Fault::Json)]);
+}
+
+#[test]
+fn a_string_that_was_cut_inside_an_emoji_is_read() {
+    let body =
+        br#"{"model":"m","messages":[{"role":"user","content":"\ud83d\ude00 \\ud83d \ud83d"}]}"#;
+    let [Said::Request(request)] =
+        &said(&vec![(Client, message("POST /v1/messages HTTP/1.1", body))], 4096)[..]
+    else {
+        panic!()
+    };
+    assert_eq!(request.turns[0].text, "😀 \\ud83d \u{fffd}");
 }
 
 #[test]

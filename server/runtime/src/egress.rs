@@ -5,7 +5,7 @@ use std::convert::Infallible;
 use std::sync::Mutex;
 
 use porthole_abi::wire::network::{Attempt, Lookup, Report, Seen};
-use porthole_ingest::Pairing;
+use porthole_ingest::{Pairing, Secrets};
 use porthole_schema::{SessionId, now_ns};
 
 use crate::journal::Journal;
@@ -73,7 +73,12 @@ impl Missing {
         }
     }
 
-    pub fn advice(&self) -> Option<String> {
+    pub fn advice(mut self, secrets: &Secrets) -> Option<String> {
+        for entries in [&mut self.of_flows, &mut self.of_lookups] {
+            entries.retain(|entry| {
+                !secrets.is_in_name(entry.rsplit_once(':').map_or(entry, |it| it.0))
+            });
+        }
         let is_dialled = |entry: &&String| {
             let name = entry.trim_end_matches(|it: char| it.is_ascii_digit());
             self.of_flows.iter().any(|dialled| dialled.starts_with(name))

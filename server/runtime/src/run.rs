@@ -222,8 +222,9 @@ impl Run {
         let judgement = committer.judging.finish(&mut rows);
         last_row(&ending, exit_code, problem.as_deref(), &mut rows);
         committer.commit(&mut rows, Milestone::End)?;
+        let advice = missing.advice(&committer.secrets.lock());
         let mut problems: Vec<String> =
-            heard.messages.into_iter().chain(missing.advice()).chain(problem).collect();
+            heard.messages.into_iter().chain(advice).chain(problem).collect();
         match committer.writer.close() {
             Err(error) if error.is_disk_full() => problems.push(format!(
                 "the store's disk is full; the rows are in its log, and the next command that finds room seals them\n{error}"

@@ -35,6 +35,8 @@ fn each_decoy_that_leaves_is_found_and_none_is_stored() {
         "the output itself is passed on unchanged"
     );
 
+    assert!(!lab::stderr(&output).contains("--allow"), "a name with a secret in it is not offered");
+
     let mut every = [
         "plain",
         "base64",

@@ -54,8 +54,11 @@ fn source_trees_give_under_one_false_secret_in_ten_megabytes() {
     let bytes: u64 = files.map(|it| it.metadata().unwrap().len()).sum();
     let lab = Lab::new();
     let said = lab.porthole(&["inspect", "--format=jsonl"]).args(roots).output().unwrap().stdout;
-    let hits = Vec::from_iter(str::from_utf8(&said).unwrap().lines());
-    println!("{} hits in {} MB, test keys included", hits.len(), bytes / 1_000_000);
+    // Those of a known format there are real test keys.
+    let hits = Vec::from_iter(
+        str::from_utf8(&said).unwrap().lines().filter(|it| !it.contains(r#""score":1"#)),
+    );
+    println!("{} hits in {} MB", hits.len(), bytes / 1_000_000);
     assert!(
         bytes > 10_000_000 && (hits.len() as u64) * 10_000_000 < bytes,
         "{bytes} bytes: {hits:#?}"
@@ -113,6 +116,24 @@ fn a_fingerprint_is_the_same_wherever_its_key_is() {
     std::fs::create_dir_all(key(&labs[1]).parent().unwrap()).unwrap();
     std::fs::copy(key(&labs[0]), key(&labs[1])).unwrap();
     assert!(fingerprint(&labs[1]) == first && fingerprint(&labs[2]) != first);
+}
+
+#[test]
+fn a_key_from_a_dotenv_file_goes_to_the_service_that_the_file_names() {
+    let lab = super::lab_with_programs();
+    lab.write(
+        ".env",
+        format!("export SHOP_KEY={}\nSHOP_BASE_URL='http://localhost/v1'\n", decoy(7)),
+    );
+    let send = |host| format!("curl -s -H \"Authorization: Bearer $SHOP_KEY\" {host}:$plain");
+    lab.record(
+        &["--local"],
+        &format!("{}; . ./.env; {}; {}", super::SERVERS, send("localhost"), send("127.0.0.1")),
+    );
+    assert_eq!(
+        lines(&lab, "select expected from sightings where action = 'sent' order by seq"),
+        ["true", "false"]
+    );
 }
 
 #[test]

@@ -1,10 +1,9 @@
 //! The flows whose content is being read, within bounded memory.
 
 use std::collections::{BTreeSet, HashMap};
-use std::net::IpAddr;
 
 use porthole_abi::recent::Recent;
-use porthole_abi::wire::{Connection, Protocol};
+use porthole_abi::wire::{Connection, Endpoint, Protocol};
 use porthole_schema::Stream;
 
 use super::agent::Agent;
@@ -32,8 +31,8 @@ pub struct Flows {
     /// Those that have had bytes since the last release.
     stirred: BTreeSet<u64>,
     held: usize,
-    /// The workload's own TCP connections, by the client's address and both ports.
-    dialled: Recent<(Option<IpAddr>, Option<u32>, Option<u32>), u64>,
+    /// The workload's own TCP connections, by the client's end and the server's port.
+    dialled: Recent<(Endpoint, Option<u32>), u64>,
     /// Those to Unix sockets, by path.
     dialled_paths: Recent<Vec<u8>, ()>,
 }
@@ -82,11 +81,9 @@ impl Flows {
         }
         let mut peer = Peer::of(connection, flow_id);
         match (protocol, socket_path.map(|path| path.0[..path.0.len().min(128)].to_vec())) {
-            (Protocol::Tcp, _) if outgoing => {
-                self.dialled.insert((local.ip, local.port, remote.port), flow)
-            }
+            (Protocol::Tcp, _) if outgoing => self.dialled.insert((local, remote.port), flow),
             (Protocol::Tcp, _) => {
-                let client = self.dialled.remove(&(remote.ip, remote.port, local.port));
+                let client = self.dialled.remove(&(remote, local.port));
                 peer.is_mirror = client.is_some();
                 client
                     .into_iter()

@@ -78,7 +78,7 @@ impl Peer {
             None => claimed.as_ref(),
         };
         let expected = hit.secret.as_ref().is_some_and(|secret| {
-            let name = sink.secrets.name_of(&secret.fingerprint);
+            let name = sink.secrets.variable_of(&secret.fingerprint);
             host.into_iter().chain(&address).any(|host| {
                 let to = Destination {
                     host,

@@ -310,12 +310,11 @@ impl Open {
             (Said::Call(call), Some(turn)) => {
                 scene.agent.call(turn, call, actor, &route, scene.sink)
             }
+            (Said::Mcp(_, mcp::Message::Claim(_)), _) => {}
             (Said::Mcp(side, message), _)
                 if matches!(message, mcp::Message::Call(_)) == (side == Side::Client) =>
             {
-                if !matches!(message, mcp::Message::Claim(_)) {
-                    scene.agent.mcp(message, actor, &route, scene.sink);
-                }
+                scene.agent.mcp(message, actor, &route, scene.sink)
             }
             _ => {}
         }

@@ -50,11 +50,11 @@ fn narrow(hits: &mut Vec<Hit>, value: &str, treatment: Treatment) {
         Treatment::Program => hits.retain(|hit| hit.secret.as_ref().is_some_and(|it| it.is_format)),
         Treatment::Domain => {
             let registered = value.rmatch_indices('.').nth(1).map_or(0, |(at, _)| at);
-            hits.retain(|hit| {
-                hit.range.start < registered || hit.secret.as_ref().is_some_and(|it| it.is_format)
-            });
+            let is_chosen =
+                |hit: &Hit| !hit.secret.as_ref().is_some_and(|it| it.is_format || it.is_given);
+            hits.retain(|hit| hit.range.start < registered || !is_chosen(hit));
             hits.iter_mut()
-                .filter(|hit| hit.range.start < registered)
+                .filter(|hit| is_chosen(hit))
                 .for_each(|hit| hit.range.end = hit.range.end.min(registered));
         }
     }

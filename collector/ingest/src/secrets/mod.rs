@@ -41,6 +41,8 @@ pub struct Secrets {
 struct Trail {
     source: &'static str,
     name: Option<String>,
+    /// The first name that it had among keys, which may say whose it is.
+    variable: Option<String>,
     /// A process's id and its program.
     reader: Option<(String, Option<String>)>,
     has_row: bool,
@@ -83,7 +85,8 @@ impl Secrets {
     pub fn learn_variables(&mut self, variables: &[(Vec<u8>, Vec<u8>)]) {
         for (name, value) in variables {
             self.services.learn(name, value);
-            for hit in self.find_in_variable(&[&name[..], b"=", value].concat()) {
+            for hit in self.vault.find_given(&[&name[..], b"=", value].concat()) {
+                let hit = Hit { name: Some(text::from_bytes(name).into_owned()), ..hit };
                 self.follow(&hit, Seen { place: ENVIRONMENT, ..Seen::default() }, None);
             }
         }
@@ -91,7 +94,18 @@ impl Secrets {
 
     /// Before the workload starts, from a file of keys that it will have at `path`.
     pub fn learn_file(&mut self, path: &[u8], bytes: &[u8]) {
-        let (hits, file) = (self.vault.find(bytes, Place::Keys), text::from_bytes(path));
+        let (hits, file) = (self.vault.find_given(bytes), text::from_bytes(path));
+        let settings = str::from_utf8(bytes)
+            .unwrap_or_default()
+            .lines()
+            .take(256)
+            .filter_map(|line| line.split_once('='));
+        for (name, value) in settings.filter(|_| !hits.is_empty()) {
+            self.services.learn(
+                name.trim_start_matches("export ").trim().as_bytes(),
+                value.trim().trim_matches(['"', '\'']).as_bytes(),
+            );
+        }
         hits.iter().for_each(|hit| {
             self.follow(hit, Seen { place: KEYS, file: Some(&file), ..Seen::default() }, None)
         });
@@ -112,20 +126,31 @@ impl Secrets {
         hits
     }
 
-    /// The variable or the file that a secret came from.
-    pub(crate) fn name_of(&mut self, fingerprint: &str) -> Option<String> {
-        self.trails.get(&fingerprint.to_owned())?.name.clone()
+    pub(crate) fn variable_of(&mut self, fingerprint: &str) -> Option<String> {
+        self.trails.get(&fingerprint.to_owned())?.variable.clone()
+    }
+
+    /// Whether a name that was looked up has a secret in it.
+    pub fn is_in_name(&self, name: &str) -> bool {
+        self.names.contains_key(name) || !self.vault.find_known(name.as_bytes()).is_empty()
     }
 
     fn follow(&mut self, hit: &Hit, seen: Seen, origin: Option<Origin>) {
         let Some(secret) = &hit.secret else { return };
         let name = || seen.file.map(str::to_owned).or_else(|| hit.name.clone());
-        let first = || Trail { source: seen.place, name: name(), reader: None, has_row: false };
+        let first = || Trail {
+            source: seen.place,
+            name: name(),
+            variable: None,
+            reader: None,
+            has_row: false,
+        };
         let mut trail = self.trails.remove(&secret.fingerprint).unwrap_or_else(first);
         if seen.place == KEYS
             || (seen.place == ENVIRONMENT && ![KEYS, ENVIRONMENT].contains(&trail.source))
         {
             (trail.source, trail.name) = (seen.place, name());
+            trail.variable = trail.variable.or_else(|| hit.name.clone());
         }
         if let Some(Origin { process_id: Some(id), exe, .. }) =
             origin.filter(|_| seen.file.is_some() && seen.file == trail.name.as_deref())

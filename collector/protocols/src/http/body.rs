@@ -87,8 +87,11 @@ impl Body {
             Decoder::Failed => (Vec::new(), None),
         };
         self.decoded += decoded.len();
-        events
-            .extend((!decoded.is_empty()).then(|| Event::Body(self.exchange, self.side, decoded)));
+        events.extend((!decoded.is_empty()).then_some(Event::Body(
+            self.exchange,
+            self.side,
+            decoded,
+        )));
         if let Some(fault) = fault {
             self.decoder = Decoder::Failed;
             events.push(Event::Fault(fault));

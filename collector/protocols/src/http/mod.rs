@@ -36,9 +36,9 @@ enum State {
     Raw,
     /// Until the next request.
     Lost,
-    One(one::Reader),
+    One(Box<one::Reader>),
     Two(Box<two::Reader>),
-    WebSocket(u64, [websocket::Reader; 2]),
+    WebSocket(u64, Box<[websocket::Reader; 2]>),
 }
 
 /// What a reader does with the bytes that wait.
@@ -167,7 +167,7 @@ fn guess(side: Side, bytes: &[u8]) -> Option<State> {
     let outcome = request.parse(bytes);
     let method = bytes.split(|&byte| byte == b' ').next().unwrap_or_default();
     match request.version {
-        Some(_) => Some(State::One(one::Reader::default())),
+        Some(_) => Some(State::One(Box::default())),
         None if outcome.is_ok()
             && method.len() <= 16
             && method.iter().all(u8::is_ascii_uppercase)

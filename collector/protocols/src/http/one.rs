@@ -66,7 +66,7 @@ impl Reader {
                     let is_compressed = head.says("sec-websocket-extensions", "permessage-deflate");
                     Some(State::WebSocket(
                         exchange,
-                        [(); 2].map(|()| websocket::Reader::new(is_compressed)),
+                        [(); 2].map(|()| websocket::Reader::new(is_compressed)).into(),
                     ))
                 }
                 (Some(101), _) if head.says("upgrade", "h2c") => {

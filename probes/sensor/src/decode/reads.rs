@@ -59,9 +59,9 @@ impl<'a> Reads<'a> {
         let is_in_workspace = self.workspace.as_ref().is_some_and(|it| path.starts_with(it))
             && self.git.find(path).is_none();
         // Somebody outside may change a file of keys, so that is read each time.
-        if !may_hold_keys
-            && !(is_in_workspace && !is_written && self.is_news((path, inode, version)))
-        {
+        let is_wanted = may_hold_keys
+            || (is_in_workspace && !is_written && self.is_news((path, inode, version)));
+        if !is_wanted {
             return;
         }
         let limit = if may_hold_keys { KEYS_READ_LIMIT } else { WORKSPACE_READ_LIMIT };
