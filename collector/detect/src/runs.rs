@@ -68,11 +68,12 @@ fn line_break<'a>(bytes: impl Iterator<Item = &'a u8>) -> usize {
     if ends == 0 { 0 } else { ends + bytes.take_while(|it| **it == b' ').count() }
 }
 
-/// Four patterns are matched at once, a bit for each digit. Each is given by its first bit and its length.
+/// Five patterns are matched at once, a bit for each digit. Each is given by its first bit and its length.
 const TEXT_IN_BASE64: (u32, u32) = (0, 12);
 const TEXT_IN_REVERSED_BASE64: (u32, u32) = (12, 12);
-const HEX_DIGITS: (u32, u32) = (24, 16);
-const TEXT_IN_BASE32: (u32, u32) = (40, 16);
+const HEX_DIGITS: (u32, u32) = (24, 8);
+const TEXT_IN_BASE32: (u32, u32) = (32, 16);
+const TEXT_IN_REVERSED_BASE32: (u32, u32) = (48, 16);
 
 /// For each byte, the places in those patterns that it fits.
 const FITS: [u64; 256] = {
@@ -91,6 +92,10 @@ const FITS: [u64; 256] = {
                 ),
                 (HEX_DIGITS, HEX.values[byte] != NO_DIGIT),
                 (TEXT_IN_BASE32, of_32 != NO_DIGIT && of_32 & clear_32[place % 8] == 0),
+                (
+                    TEXT_IN_REVERSED_BASE32,
+                    of_32 != NO_DIGIT && of_32 & clear_32[7 - place % 8] == 0,
+                ),
             ];
             let mut pattern = 0;
             while pattern < fits.len() {
@@ -111,6 +116,7 @@ const FITS: [u64; 256] = {
 pub struct Traits {
     matched: u64,
     has_one_case: bool,
+    is_all_hex: bool,
     /// How often a digit meets a letter, or a capital follows a small letter.
     pub jumps: usize,
 }
@@ -120,7 +126,8 @@ impl Traits {
         const STARTS: u64 = 1 << TEXT_IN_BASE64.0
             | 1 << TEXT_IN_REVERSED_BASE64.0
             | 1 << HEX_DIGITS.0
-            | 1 << TEXT_IN_BASE32.0;
+            | 1 << TEXT_IN_BASE32.0
+            | 1 << TEXT_IN_REVERSED_BASE32.0;
         let (mut state, mut matched) = (0, 0);
         for &byte in run.iter().filter(|&&byte| byte > b'.' || byte == b'+' || byte == b'-') {
             state = (state << 1 | STARTS) & FITS[usize::from(byte)];
@@ -135,6 +142,7 @@ impl Traits {
         Self {
             matched,
             jumps,
+            is_all_hex: run.iter().all(u8::is_ascii_hexdigit),
             has_one_case: jumps >= 8
                 && !(has(u8::is_ascii_lowercase) && has(u8::is_ascii_uppercase)),
         }
@@ -150,11 +158,12 @@ impl Traits {
     }
 
     pub fn may_be_base64(&self) -> bool {
-        self.has(TEXT_IN_BASE64) || (self.may_be_binary() && !self.has_one_case)
+        !self.is_all_hex
+            && (self.has(TEXT_IN_BASE64) || (self.may_be_binary() && !self.has_one_case))
     }
 
     pub fn may_be_base32(&self) -> bool {
-        self.has(TEXT_IN_BASE32) || (self.has_one_case && !self.may_be_hex())
+        !self.is_all_hex && (self.has(TEXT_IN_BASE32) || self.has_one_case)
     }
 
     pub fn may_be_hex(&self) -> bool {
@@ -162,6 +171,9 @@ impl Traits {
     }
 
     pub fn may_be_reversed(&self) -> bool {
-        self.has(TEXT_IN_REVERSED_BASE64) || self.may_be_hex() || self.may_be_binary()
+        self.has(TEXT_IN_REVERSED_BASE64)
+            || self.has(TEXT_IN_REVERSED_BASE32)
+            || self.may_be_hex()
+            || self.may_be_binary()
     }
 }

@@ -2,6 +2,8 @@
 
 use std::net::{IpAddr, SocketAddr};
 
+use crate::decoding::Decoding;
+
 /// A shorter value is masked only where its name stands beside it.
 pub const SHORTEST: usize = 8;
 pub const LONGEST: usize = 4096;
@@ -87,12 +89,17 @@ pub fn is_random(value: &[u8]) -> bool {
     value.iter().any(u8::is_ascii_alphabetic)
         && match (has_digit, wordiness(value)) {
             (true, words) => jumps * 4 >= value.len() || jumps >= 8 || (words < 45 && jumps >= 2),
-            (false, words) => value.len() >= 16 && words < 45 && jumps >= 3,
+            (false, words) => {
+                value.len() >= 16 && ((words < 45 && jumps >= 3) || (words < 75 && jumps >= 5))
+            }
         }
 }
 
 pub fn may_be_password(value: &[u8]) -> bool {
-    value.len() >= 5 && !is_placeholder(value) && value != b"secret"
+    let plain = Decoding::Escapes.bytes(value);
+    plain.iter().filter(|it| it.is_ascii_alphanumeric()).count() >= 5
+        && !is_placeholder(value)
+        && value != b"secret"
 }
 
 /// With the type that source code may give it.
@@ -110,6 +117,7 @@ pub fn is_distinctive(value: &[u8]) -> bool {
         value.len() < 16 && value.iter().all(u8::is_ascii_alphabetic) && wordiness(value) >= 45;
     (SHORTEST..=LONGEST).contains(&value.len())
         && !is_number(value)
+        && !value.is_sorted()
         && !is_one_word
         && !is_placeholder(value)
         && !is_location(value)

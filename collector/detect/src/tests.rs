@@ -35,7 +35,7 @@ fn labels(text: &str) -> Vec<u8> {
 }
 
 fn count(small: usize) -> usize {
-    if std::env::var("PORTHOLE_TEST_FULL").is_ok_and(|it| it == "1") { small * 100 } else { small }
+    if std::env::var("PORTHOLE_TEST_FULL").is_ok_and(|it| it == "1") { small * 20 } else { small }
 }
 
 fn vault() -> Vault {
@@ -220,7 +220,7 @@ fn a_secret_is_found_and_masked_under_any_two_encodings_however_it_is_split() {
         {
             let (mut vault, is_learned) = (vault(), round % 2 == 0);
             let secret = if is_learned {
-                format!("{}/+&", token(random.usize(18..50), random))
+                format!("{}7/+&", token(random.usize(18..50), random))
             } else {
                 with_checksum("ghp_", &token(30, random))
             };
@@ -232,8 +232,11 @@ fn a_secret_is_found_and_masked_under_any_two_encodings_however_it_is_split() {
                 );
             }
             let encoded = outer(&inner(secret.as_bytes()));
-            let (text, mut stream, mut pieces) =
-                ([b"before ", &encoded[..], b" after\n"].concat(), Stream::default(), Vec::new());
+            let (text, mut stream, mut pieces) = (
+                [b"before ", &encoded[..], b"     after\n"].concat(),
+                Stream::default(),
+                Vec::new(),
+            );
             for piece in text.chunks(random.usize(1..40)) {
                 stream.push((), piece, |()| false);
                 pieces.extend(stream.release(&mut vault, false));

@@ -30,8 +30,7 @@ fn real_installers_give_each_package_and_the_documented_query_names_its_secrets(
         (cd wheel && {python} -m zipfile -c ../odd-1.2-py3-none-any.whl *)
         {python} -m pip install --quiet --no-index --prefix env odd-1.2-py3-none-any.whl
         PYTHONPATH=$(echo env/lib/*/site-packages) {python} -c 'import odd_module'
-        {} check --quiet --offline --manifest-path crate/Cargo.toml --target-dir built",
-        env!("CARGO")
+        cargo check --quiet --offline --manifest-path crate/Cargo.toml --target-dir built"
     );
     lab.record(&["--local", "--name=installs"], &script);
     assert_eq!(
