@@ -176,7 +176,8 @@ pub fn read(text: &[u8], stem: usize, place: Place) -> Option<Candidate> {
                 && shape::is_random(value)
         }
         Place::Text if is_password && (sign.is_tight || !is_bare) => {
-            value.iter().any(u8::is_ascii_digit) || shape::is_random(value)
+            shape::may_be_password(value)
+                && (value.iter().any(u8::is_ascii_digit) || shape::is_random(value))
         }
         Place::Text => value.len() >= 12 && shape::is_random(value),
     };

@@ -97,9 +97,8 @@ pub fn is_random(value: &[u8]) -> bool {
 
 pub fn may_be_password(value: &[u8]) -> bool {
     let plain = Decoding::Escapes.bytes(value);
-    plain.iter().filter(|it| it.is_ascii_alphanumeric()).count() >= 5
-        && !is_placeholder(value)
-        && value != b"secret"
+    let letters = plain.iter().filter(|it| it.is_ascii_alphanumeric()).count();
+    letters >= 5 && 3 * letters >= 2 * plain.len() && !is_placeholder(value) && value != b"secret"
 }
 
 /// With the type that source code may give it.

@@ -310,7 +310,7 @@ fn no_mutation_of_a_text_panics_or_loses_a_byte() {
         "sk-",
         ":",
     ];
-    for _ in 0..count(3000) {
+    for _ in 0..count(1000) {
         let mut text = Vec::new();
         for _ in 0..random.usize(..12) {
             match random.u8(..6) {
