@@ -34,7 +34,7 @@ def decodings(data):
 
 def texts(data):
     if data.startswith(b"PAR1"):
-        for column in pyarrow.parquet.read_table(io.BytesIO(data)).columns:
+        for column in pyarrow.parquet.ParquetFile(pyarrow.BufferReader(data), pre_buffer=False).read(use_threads=False).columns:
             if not pyarrow.types.is_primitive(column.type):
                 values = [str(it) for it in column.to_pylist() if it is not None]
                 yield " ".join(set(values)).encode()
