@@ -9,8 +9,9 @@ use porthole_schema::Stream;
 use super::agent::Agent;
 use super::datagram;
 use super::peer::Peer;
+use super::scene::Scene;
 use super::sink::{Actor, Sink};
-use super::talk::{Scene, Talk};
+use super::talk::Talk;
 
 const FLOWS_LIMIT: usize = 1 << 15;
 const HELD_LIMIT: usize = 256 << 20;

@@ -2,10 +2,12 @@
 
 mod agent;
 mod datagram;
+mod exchange;
 mod flows;
 mod inputs;
 mod peer;
 mod pipes;
+mod scene;
 mod sink;
 mod spool;
 mod standard;

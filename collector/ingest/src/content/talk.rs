@@ -2,21 +2,19 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use porthole_detect::{Hit, Place, masked};
+use porthole_detect::{Place, masked};
 use porthole_protocols::http::{Connection, Event, Head};
-use porthole_protocols::models::Reply;
-use porthole_protocols::{Exchange, Fault, MESSAGE_LIMIT, Said, Side, mcp};
+use porthole_protocols::{Fault, Side};
 use porthole_schema::tables::Io;
 use porthole_schema::{Stream, text};
 
-use super::agent::{Agent, Route, Turn};
-use super::peer::{Peer, Within};
-use super::sink::{Actor, Sink, direction};
+use super::exchange::Open;
+use super::peer::Within;
+use super::scene::Scene;
 use super::spool::Spool;
 
 const SIDES: [Side; 2] = [Side::Client, Side::Server];
 const EXCHANGES_LIMIT: usize = 2048;
-const SPELLS_A_SECRET: &[u8] = b"[withheld: its pieces spell a secret; `messages` has them joined]";
 
 pub struct Talk {
     stream: Stream,
@@ -27,50 +25,6 @@ pub struct Talk {
     exchanges: BTreeMap<u64, Open>,
     faults: HashSet<Fault>,
     has_missed: bool,
-}
-
-/// An exchange that has not ended.
-struct Open {
-    number: u64,
-    reader: Exchange,
-    host: String,
-    /// The host and the path.
-    server: String,
-    turn: Option<Turn>,
-    bodies: [Spool; 2],
-    codings: [Option<String>; 2],
-    has_ended: [bool; 2],
-    is_websocket: bool,
-    /// Whether a model's answer comes as many events.
-    is_in_pieces: bool,
-}
-
-/// All that an event needs around it.
-pub struct Scene<'a, 's> {
-    pub actor: &'a Actor,
-    pub peer: &'a Peer,
-    pub agent: &'a mut Agent,
-    pub sink: &'a mut Sink<'s>,
-}
-
-impl<'a> Scene<'a, '_> {
-    fn is_outgoing(&self, side: Side) -> bool {
-        (side == Side::Client) == self.peer.is_client
-    }
-
-    fn row(&self, side: Side, exchange: Option<(u64, &'static str)>) -> Io<'a> {
-        Io {
-            direction: direction(self.is_outgoing(side)),
-            flow_id: Some(&self.peer.flow_id),
-            exchange: exchange.filter(|_| !self.peer.is_mirror).map(|it| it.0 as i64),
-            part: exchange.map(|it| it.1),
-            ..Io::default()
-        }
-    }
-
-    fn sight(&mut self, actor: &Actor, hit: &Hit, (stream, side): (Stream, Side), within: Within) {
-        self.peer.sight(actor, hit, (stream, self.is_outgoing(side)), within, self.sink);
-    }
 }
 
 impl Talk {
@@ -233,114 +187,6 @@ impl Talk {
                 (self.stream, side),
                 Within { host: Some(&open.host), header, wrapping: None },
             );
-        }
-    }
-}
-
-impl Open {
-    fn new(number: u64, request: &Head) -> Self {
-        let host = text::shorten(request.host().unwrap_or_default(), 256).into_owned();
-        let path = text::from_bytes(request.path.as_deref().unwrap_or_default());
-        let path = text::shorten(path.split('?').next().unwrap_or_default(), 256);
-        let (turn, bodies, codings, has_ended) = Default::default();
-        let (server, is_in_pieces) = (format!("{host}{path}"), path.contains("stream"));
-        Self {
-            number,
-            reader: Exchange::new(request),
-            host,
-            server,
-            turn,
-            bodies,
-            codings,
-            has_ended,
-            is_websocket: false,
-            is_in_pieces,
-        }
-    }
-
-    fn row<'a>(&self, side: Side, scene: &Scene<'a, '_>) -> Io<'a> {
-        let part = if self.is_websocket {
-            "message"
-        } else {
-            ["request_body", "response_body"][side as usize]
-        };
-        scene.row(side, Some((self.number, part)))
-    }
-
-    fn release(&mut self, stream: Stream, side: Side, has_ended: bool, scene: &mut Scene) {
-        let (row, spool) = (self.row(side, scene), &mut self.bodies[side as usize]);
-        // Only the whole of a model's answer shows whether its pieces spell a secret.
-        if side == Side::Server
-            && self.reader.awaits_reply()
-            && !has_ended
-            && spool.bytes_held() < MESSAGE_LIMIT
-        {
-            return;
-        }
-        for (actor, hit) in spool.release(has_ended, stream, &row, scene.sink) {
-            let within = Within {
-                host: Some(&self.host),
-                header: None,
-                wrapping: self.codings[side as usize].as_deref(),
-            };
-            scene.sight(&actor, &hit, (stream, side), within);
-        }
-    }
-
-    fn hear(&mut self, said: Said, stream: Stream, scene: &mut Scene) -> Option<Fault> {
-        let Scene { actor, peer, .. } = *scene;
-        let route = Route {
-            stream,
-            flow_id: Some(&peer.flow_id),
-            server: &self.server,
-            server_process: if peer.is_client { 0 } else { actor.serial() },
-            exchange: Some((peer.flow, self.number)),
-        };
-        match (said, &self.turn) {
-            (Said::Fault(fault), _) => return Some(fault),
-            (Said::Reply(reply), turn) => {
-                turn.iter()
-                    .for_each(|turn| scene.agent.reply(turn, &reply, actor, &route, scene.sink));
-                self.withhold_if_secret(&reply, stream, scene);
-            }
-            _ if peer.is_mirror => {}
-            (Said::Request(request), _) => {
-                self.turn = Some(scene.agent.request(request, actor, &route, scene.sink))
-            }
-            (Said::Call(call), Some(turn)) => {
-                scene.agent.call(turn, call, actor, &route, scene.sink)
-            }
-            (Said::Mcp(_, mcp::Message::Claim(_)), _) => {}
-            (Said::Mcp(side, message), _)
-                if matches!(message, mcp::Message::Call(_)) == (side == Side::Client) =>
-            {
-                scene.agent.mcp(message, actor, &route, scene.sink)
-            }
-            _ => {}
-        }
-        None
-    }
-
-    fn withhold_if_secret(&mut self, reply: &Reply, stream: Stream, scene: &mut Scene) {
-        let texts = [&reply.text, &reply.reasoning]
-            .into_iter()
-            .chain(reply.calls.iter().map(|call| &call.arguments));
-        let hits = Vec::from_iter(
-            texts
-                .filter(|_| self.is_in_pieces)
-                .flat_map(|it| scene.sink.secrets.vault.find(it.as_bytes(), Place::Text)),
-        );
-        if !hits.is_empty() {
-            let bytes = std::mem::take(&mut self.bodies[Side::Server as usize]).bytes_held() as i64;
-            scene.sink.io(
-                scene.actor,
-                stream,
-                Some(SPELLS_A_SECRET),
-                Io { bytes, ..self.row(Side::Server, scene) },
-            );
-            hits.iter().for_each(|hit| {
-                scene.sight(scene.actor, hit, (stream, Side::Server), Within::default())
-            });
         }
     }
 }
