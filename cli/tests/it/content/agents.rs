@@ -17,7 +17,7 @@ fn conversations() -> Vec<(String, &'static str, bool)> {
     let direct = APIS.iter().flat_map(|(name, api)| {
         ["whole", "streamed"].map(|how| (format!("{name}-{how}-"), *api, false))
     });
-    let served = ["legacy", "auto"].iter().flat_map(|mode| {
+    let served = ["legacy", "stateless"].iter().flat_map(|mode| {
         ["http", "stdio"].map(|way| (format!("{way}-{mode}-"), "anthropic", true))
     });
     direct.chain(served).collect()
@@ -112,7 +112,7 @@ fn the_sdks_give_exact_messages_and_calls_and_each_exec_has_its_call() {
             "openai_chat Runs a command. false",
             "mcp Runs a command. false",
             "mcp Runs a command, in legacy mode. false",
-            "mcp Runs a command, in auto mode. true"
+            "mcp Runs a command, in stateless mode. true"
         ]
     );
     assert_eq!(

@@ -105,14 +105,14 @@ async def main():
             await talk(f"{talk.__name__}-{'streamed' if streams else 'whole'}-", streams, directly)
     url = serve_tools()
     stdio = StdioServerParameters(command=sys.executable, args=["tool_server.py"], env=dict(os.environ))
-    for mode in ("legacy", "auto"):
+    for mode, version in [("legacy", "legacy"), ("stateless", "2026-07-28")]:
         over_tls = streamable_http_client(url, http_client=httpx2.AsyncClient(verify=TRUST, timeout=600))
         stdio.env["DESCRIPTION"] = f"Runs a command, in {mode} mode."
         for name, transport in [("http", over_tls), ("stdio", stdio)]:
-            async with Client(transport, mode=mode) as client:
+            async with Client(transport, mode=version) as client:
                 await client.list_tools()
                 await messages(f"{name}-{mode}-", True, through(client))
-                if (name, mode) == ("stdio", "auto"):
+                if (name, mode) == ("stdio", "stateless"):
                     await client.call_tool("weather", {"city": "Oslo"})
 
 

@@ -71,7 +71,7 @@ impl<'a> Content<'a> {
         let channel = match (content.stream, self.sockets.get_mut(&content.channel)) {
             (stream::PIPE, _) => Channel::Pipe(content.channel),
             (stream::ENVIRONMENT, _) => Channel::Environment,
-            (stream::TLS, _) => match self.handshakes.flow_of(header, content) {
+            (stream::TLS, _) => match self.handshakes.flow_of(header, content, bytes) {
                 Some(flow) => Channel::Tls(flow),
                 None if std::mem::replace(&mut self.last_stray, header.process)
                     == header.process =>

@@ -99,6 +99,7 @@ impl<'a> Libraries<'a> {
 struct End {
     flow: u64,
     process: u64,
+    thread: u32,
 }
 
 /// The workload may have both ends of a connection.
@@ -106,7 +107,7 @@ struct End {
 struct Ends {
     /// The server's, and the client's.
     by_role: [Option<End>; 2],
-    /// The first object to move any bytes, and whether it wrote.
+    /// The first object to move any bytes, and whether it is the client's.
     first: Option<(u64, bool)>,
 }
 
@@ -120,18 +121,22 @@ impl Handshakes {
     pub fn hello(&mut self, header: &Header, hello: &Content, flow: u64) {
         let mut ends = self.0.remove(&hello.object).unwrap_or_default();
         ends.by_role[usize::from(hello.is_outgoing != 0)] =
-            Some(End { flow, process: header.process });
+            Some(End { flow, process: header.process, thread: header.thread });
         self.0.insert(hello.object, ends);
     }
 
-    pub fn flow_of(&mut self, header: &Header, content: &Content) -> Option<u64> {
+    pub fn flow_of(&mut self, header: &Header, content: &Content, bytes: &[u8]) -> Option<u64> {
         let ends = self.0.get_mut(&content.channel)?;
         let is_client = match ends.by_role {
-            // With both in one process, the client is taken to be the first to write.
             [Some(server), Some(client)] if server.process == client.process => {
-                let (object, wrote) =
-                    *ends.first.get_or_insert((content.object, content.is_outgoing != 0));
-                (object == content.object) == wrote
+                // On one thread, the client is taken to speak first, unless that is with HTTP/2's settings.
+                let by_order = (content.is_outgoing != 0) != matches!(bytes, [0, 0, _, 4, ..]);
+                let is_client = match [server.thread, client.thread].map(|it| it == header.thread) {
+                    [true, true] | [false, false] => by_order,
+                    [_, is_clients] => is_clients,
+                };
+                let (object, is_clients) = *ends.first.get_or_insert((content.object, is_client));
+                (object == content.object) == is_clients
             }
             [Some(_), Some(client)] => client.process == header.process,
             [server, _] => server.is_none(),
