@@ -40,7 +40,6 @@ pub fn on_tls_call(context: ProbeContext) -> u32 {
     let (Some(process), thread) = (process::current(), bpf_get_current_pid_tgid()) else {
         return 0;
     };
-    #[expect(clippy::needless_borrows_for_generic_args, reason = "it is too large for the stack")]
     let _ = TLS_CALLS.insert(thread, &NEW, 0);
     let Some(call) = entry(TLS_CALLS.get_ptr_mut(thread)) else {
         count(counter::LOST_CONTENT);
