@@ -57,7 +57,20 @@ pub enum Decoding {
 impl Decoding {
     pub fn bytes(self, text: &[u8]) -> Vec<u8> {
         let mut bytes = Vec::with_capacity(text.len());
-        self.run(text, |byte, _| bytes.push(byte));
+        if let Self::Escapes = self {
+            // Most of such a text stays as it is.
+            let mut done = 0;
+            for at in memchr::memchr2_iter(b'%', b'\\', text) {
+                if let Some((byte, length)) = escape(&text[at..]).filter(|_| at >= done) {
+                    bytes.extend(&text[done..at]);
+                    bytes.push(byte);
+                    done = at + length;
+                }
+            }
+            bytes.extend(&text[done..]);
+        } else {
+            self.run(text, |byte, _| bytes.push(byte));
+        }
         bytes
     }
 

@@ -10,9 +10,11 @@ use crate::shape;
 const GRAM: usize = 5;
 /// A shorter piece could be chance.
 const SHORTEST_PIECE: usize = 12;
-const FILTER_BITS: u32 = 18;
+const FILTER_BITS: u32 = 17;
 /// Bounds the work at each place in a text. A value is still found by its other bytes.
 const PLACES_PER_GRAM: usize = 8;
+
+type Filter = [u64; (1 << FILTER_BITS) / 64];
 
 struct Spelling {
     number: usize,
@@ -24,7 +26,7 @@ struct Spelling {
 #[derive(Default)]
 pub struct Known {
     spellings: Vec<Spelling>,
-    filter: Vec<u64>,
+    filter: Option<Box<Filter>>,
     /// Each a spelling, and an offset in it.
     places: HashMap<u64, Vec<(u32, u32)>>,
     stride: usize,
@@ -39,13 +41,14 @@ pub struct Occurrence {
 
 /// Letter case aside, which a name server does not keep.
 fn gram(bytes: &[u8; GRAM]) -> u64 {
-    let [a, b, c, d, e] = *bytes;
-    u64::from_le_bytes([a, b, c, d, e, 0, 0, 0]) | 0x20_2020_2020
+    let [first @ .., last] = *bytes;
+    u64::from(u32::from_le_bytes(first)) | u64::from(last) << 32 | 0x20_2020_2020
 }
 
-fn bit(gram: u64) -> (usize, u64) {
-    let hash = gram.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - FILTER_BITS);
-    (hash as usize / 64, 1 << (hash % 64))
+/// Two in one word, so that the filter is seldom wrong.
+fn bits(gram: u64) -> (usize, u64) {
+    let hash = gram.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (58 - FILTER_BITS);
+    (hash as usize >> 12, 1 << (hash % 64) | 1 << (hash / 64 % 64))
 }
 
 impl Known {
@@ -53,12 +56,12 @@ impl Known {
     pub fn insert(&mut self, number: usize, value: &[u8], core: usize) {
         let stride = (value.len() - core).min(SHORTEST_PIECE) - GRAM + 1;
         self.stride = if self.spellings.is_empty() { stride } else { self.stride.min(stride) };
-        self.filter.resize((1 << FILTER_BITS) / 64, 0);
+        let filter = self.filter.get_or_insert_with(|| Box::new([0; _]));
         let reversed = (value.iter().rev().copied().collect(), 0..value.len() - core, true);
         for (bytes, core, is_reversed) in [(value.to_vec(), core..value.len(), false), reversed] {
             for (offset, window) in (core.start as u32..).zip(bytes[core.clone()].array_windows()) {
-                let (word, bit) = bit(gram(window));
-                self.filter[word] |= bit;
+                let (word, bits) = bits(gram(window));
+                filter[word] |= bits;
                 let places = self.places.entry(gram(window)).or_default();
                 places.extend(
                     (places.len() < PLACES_PER_GRAM)
@@ -70,31 +73,41 @@ impl Known {
     }
 
     pub fn find(&self, text: &[u8], mut take: impl FnMut(Occurrence)) {
-        if self.spellings.is_empty() {
-            return;
-        }
+        let Some(filter) = &self.filter else { return };
         // How far each spelling has been compared already.
         let mut compared = HashMap::<(u32, usize), usize>::new();
-        let mut at = 0;
-        while let Some(window) = text.get(at..).and_then(<[u8]>::first_chunk) {
-            let (word, bit) = bit(gram(window));
-            if self.filter[word] & bit != 0 {
-                for &(spelling, offset) in self.places.get(&gram(window)).into_iter().flatten() {
-                    let alignment = (spelling, at.wrapping_sub(offset as usize));
-                    if compared.get(&alignment).is_none_or(|&end| end <= at) {
-                        let (end, found) =
-                            self.spellings[spelling as usize].around(text, at, offset as usize);
-                        compared.insert(alignment, end);
-                        found.into_iter().for_each(&mut take);
-                    }
-                }
-                if compared.len() > 1 << 12 {
-                    compared.retain(|_, end| *end > at);
+        let mut from = 0;
+        while let Some((at, gram)) = next_likely(filter, text, from, self.stride) {
+            for &(spelling, offset) in self.places.get(&gram).into_iter().flatten() {
+                let alignment = (spelling, at.wrapping_sub(offset as usize));
+                if compared.get(&alignment).is_none_or(|&end| end <= at) {
+                    let (end, found) =
+                        self.spellings[spelling as usize].around(text, at, offset as usize);
+                    compared.insert(alignment, end);
+                    found.into_iter().for_each(&mut take);
                 }
             }
-            at += self.stride;
+            if compared.len() > 1 << 12 {
+                compared.retain(|_, end| *end > at);
+            }
+            from = at + self.stride;
         }
     }
+}
+
+/// On its own, this loop stays in registers.
+#[inline(never)]
+fn next_likely(filter: &Filter, text: &[u8], mut at: usize, stride: usize) -> Option<(usize, u64)> {
+    let last = text.len().checked_sub(GRAM)?;
+    while at <= last {
+        let gram = gram(text[at..].first_chunk()?);
+        let (word, bits) = bits(gram);
+        if filter[word] & bits == bits {
+            return Some((at, gram));
+        }
+        at += stride;
+    }
+    None
 }
 
 impl Spelling {

@@ -12,6 +12,7 @@ mod shape;
 mod stream;
 #[cfg(test)]
 mod tests;
+mod traits;
 mod vault;
 
 pub use formats::kinds;

@@ -1,8 +1,10 @@
-//! Long runs of the bytes that tokens and their encodings are made of, and what each could be.
+//! Long runs of the bytes that tokens and their encodings are made of.
 
 use std::ops::Range;
 
-use crate::decoding::{BASE32, BASE64, HEX, NO_DIGIT};
+use wide::u8x16;
+
+use crate::decoding::{BASE64, NO_DIGIT};
 
 const SHORTEST: usize = 16;
 
@@ -19,17 +21,37 @@ pub fn is_token_byte(byte: u8) -> bool {
     IS_TOKEN[usize::from(byte)]
 }
 
-/// Any run that is long enough fills one of the blocks, and a block is tested with no branch for each byte.
-fn first_long(text: &[u8], from: usize) -> Option<usize> {
-    const BLOCK: usize = SHORTEST / 2;
-    let is_full =
-        |block: &[u8; BLOCK]| block.iter().fold(true, |all, &byte| all & is_token_byte(byte));
-    let blocks = (from..).step_by(BLOCK).zip(text[from..].as_chunks().0);
-    blocks.filter(|(_, block)| is_full(block)).find_map(|(at, _)| {
-        let start =
-            at - text[from..at].iter().rev().take_while(|&&byte| is_token_byte(byte)).count();
-        is_full(text.get(start + BLOCK..)?.first_chunk()?).then_some(start)
-    })
+/// A bit for each byte of which [`is_token_byte`] holds.
+fn token_bits(bytes: [u8; 16]) -> u64 {
+    let bytes = u8x16::from_array(bytes);
+    let is = |byte: u8| bytes.simd_eq(u8x16::splat(byte));
+    let within = |bytes: u8x16, first: u8, last: u8| {
+        (bytes - u8x16::splat(first))
+            .saturating_sub(u8x16::splat(last - first))
+            .simd_eq(u8x16::ZERO)
+    };
+    let letters = within(bytes | u8x16::splat(0x20), b'a', b'z');
+    u64::from((letters | within(bytes, b'-', b'9') | is(b'+') | is(b'=') | is(b'_')).to_bitmask())
+}
+
+/// Windows overlap, so that the first bytes of any run stand whole in one.
+fn first_long(text: &[u8], mut at: usize) -> Option<usize> {
+    const WINDOW: usize = 64;
+    let start_in = |window: &[u8; WINDOW]| {
+        let blocks = window.as_chunks().0.iter().rev();
+        let bits = blocks.fold(0, |bits, &block| bits << 16 | token_bits(block));
+        [1, 2, 4, 8].into_iter().fold(bits, |bits, shift| bits & bits >> shift).trailing_zeros()
+            as usize
+    };
+    while let Some(window) = text[at..].first_chunk() {
+        match start_in(window) {
+            WINDOW => at += WINDOW - SHORTEST,
+            start => return Some(at + start),
+        }
+    }
+    let mut last = [0; WINDOW];
+    last[..text.len() - at].copy_from_slice(&text[at..]);
+    Some(at + start_in(&last)).filter(|&start| start < text.len())
 }
 
 /// The next run from `from` on, with its wrapped lines.
@@ -68,112 +90,20 @@ fn line_break<'a>(bytes: impl Iterator<Item = &'a u8>) -> usize {
     if ends == 0 { 0 } else { ends + bytes.take_while(|it| **it == b' ').count() }
 }
 
-/// Five patterns are matched at once, a bit for each digit. Each is given by its first bit and its length.
-const TEXT_IN_BASE64: (u32, u32) = (0, 12);
-const TEXT_IN_REVERSED_BASE64: (u32, u32) = (12, 12);
-const HEX_DIGITS: (u32, u32) = (24, 8);
-const TEXT_IN_BASE32: (u32, u32) = (32, 16);
-const TEXT_IN_REVERSED_BASE32: (u32, u32) = (48, 16);
+#[cfg(test)]
+mod tests {
+    use super::*;
 
-/// For each byte, the places in those patterns that it fits.
-const FITS: [u64; 256] = {
-    let (mut table, mut byte) = ([0; 256], 0);
-    while byte < 128 {
-        let (of_64, of_32, mut place) = (BASE64.values[byte], BASE32.values[byte], 0);
-        while place < 16 {
-            // The top bit of each decoded byte is clear.
-            let clear_64 = [0x20, 0x08, 0x02, 0];
-            let clear_32 = [0x10, 0x02, 0, 0x08, 0x01, 0, 0x04, 0];
-            let fits = [
-                (TEXT_IN_BASE64, of_64 != NO_DIGIT && of_64 & clear_64[place % 4] == 0),
-                (
-                    TEXT_IN_REVERSED_BASE64,
-                    of_64 != NO_DIGIT && of_64 & clear_64[3 - place % 4] == 0,
-                ),
-                (HEX_DIGITS, HEX.values[byte] != NO_DIGIT),
-                (TEXT_IN_BASE32, of_32 != NO_DIGIT && of_32 & clear_32[place % 8] == 0),
-                (
-                    TEXT_IN_REVERSED_BASE32,
-                    of_32 != NO_DIGIT && of_32 & clear_32[7 - place % 8] == 0,
-                ),
-            ];
-            let mut pattern = 0;
-            while pattern < fits.len() {
-                if let ((first, length), true) = fits[pattern]
-                    && (place as u32) < length
-                {
-                    table[byte] |= 1 << (first + place as u32);
-                }
-                pattern += 1;
-            }
-            place += 1;
+    #[test]
+    fn a_run_of_any_byte_is_found_wherever_it_stands() {
+        for (byte, start) in (0..=255).flat_map(|byte| (0..130).map(move |start| (byte, start))) {
+            let text =
+                |length| [vec![b' '; start], vec![byte; length], vec![b' '; start % 70]].concat();
+            assert_eq!(
+                next(&text(SHORTEST), 0),
+                is_token_byte(byte).then_some(start..start + SHORTEST)
+            );
+            assert_eq!(next(&text(SHORTEST - 1), 0), None);
         }
-        byte += 1;
-    }
-    table
-};
-
-pub struct Traits {
-    matched: u64,
-    has_one_case: bool,
-    is_all_hex: bool,
-    /// How often a digit meets a letter, or a capital follows a small letter.
-    pub jumps: usize,
-}
-
-impl Traits {
-    pub fn of(run: &[u8]) -> Self {
-        const STARTS: u64 = 1 << TEXT_IN_BASE64.0
-            | 1 << TEXT_IN_REVERSED_BASE64.0
-            | 1 << HEX_DIGITS.0
-            | 1 << TEXT_IN_BASE32.0
-            | 1 << TEXT_IN_REVERSED_BASE32.0;
-        let (mut state, mut matched) = (0, 0);
-        for &byte in run.iter().filter(|&&byte| byte > b'.' || byte == b'+' || byte == b'-') {
-            state = (state << 1 | STARTS) & FITS[usize::from(byte)];
-            matched |= state;
-        }
-        let is_jump = |&&[a, b]: &&[u8; 2]| {
-            (a.is_ascii_lowercase() & b.is_ascii_uppercase())
-                | (a.is_ascii_digit() != b.is_ascii_digit())
-        };
-        let jumps = run.array_windows().filter(is_jump).count();
-        let has = |case: fn(&u8) -> bool| run.iter().any(case);
-        Self {
-            matched,
-            jumps,
-            is_all_hex: run.iter().all(u8::is_ascii_hexdigit),
-            has_one_case: jumps >= 8
-                && !(has(u8::is_ascii_lowercase) && has(u8::is_ascii_uppercase)),
-        }
-    }
-
-    fn has(&self, (first, length): (u32, u32)) -> bool {
-        self.matched >> (first + length - 1) & 1 != 0
-    }
-
-    /// As the shortest gzip of a secret is, in any alphabet.
-    fn may_be_binary(&self) -> bool {
-        self.jumps >= 8
-    }
-
-    pub fn may_be_base64(&self) -> bool {
-        !self.is_all_hex
-            && (self.has(TEXT_IN_BASE64) || (self.may_be_binary() && !self.has_one_case))
-    }
-
-    pub fn may_be_base32(&self) -> bool {
-        !self.is_all_hex && (self.has(TEXT_IN_BASE32) || self.has_one_case)
-    }
-
-    pub fn may_be_hex(&self) -> bool {
-        self.has(HEX_DIGITS)
-    }
-
-    pub fn may_be_reversed(&self) -> bool {
-        self.has(TEXT_IN_REVERSED_BASE64)
-            || self.has(TEXT_IN_REVERSED_BASE32)
-            || self.may_be_hex()
-            || self.may_be_binary()
     }
 }

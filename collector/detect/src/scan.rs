@@ -9,8 +9,8 @@ use aho_corasick::{AhoCorasick, MatchKind};
 use crate::decoding::{Alphabet, BASE32, BASE64, Decoding, HEX, escape};
 use crate::formats::{self, Candidate, PRIVATE_KEY_START, Sign};
 use crate::known::Known;
-use crate::runs::{self, Traits};
-use crate::{assignments, shape};
+use crate::traits::Traits;
+use crate::{assignments, runs, shape};
 
 const GZIP: [u8; 3] = [0x1f, 0x8b, 0x08];
 const REVERSED_GZIP: [u8; 3] = [0x08, 0x8b, 0x1f];
@@ -185,7 +185,7 @@ impl Scan<'_> {
 
     fn look_at_run(&mut self, text: &[u8], run: Range<usize>, depth: Depth) {
         let (traits, mut has_reversed_prefix) = (Traits::of(&text[run.clone()]), false);
-        if traits.jumps >= 2 {
+        if traits.jumps >= 2 && !traits.is_all_hex {
             formats::find(text, run.clone(), |sign| match sign {
                 Sign::Secret(candidate) => self.add(text, candidate),
                 Sign::ReversedPrefix => has_reversed_prefix = true,
@@ -193,7 +193,7 @@ impl Scan<'_> {
         }
         let alphabets: [(&'static Alphabet, bool); 3] = [
             (&BASE64, traits.may_be_base64()),
-            (&HEX, traits.may_be_hex()),
+            (&HEX, traits.may_be_hex),
             (&BASE32, traits.may_be_base32()),
         ];
         for (alphabet, _) in alphabets.into_iter().filter(|it| it.1) {

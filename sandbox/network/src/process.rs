@@ -11,7 +11,6 @@ use libc::*;
 use mio::unix::SourceFd;
 use mio::{Events, Interest, Poll, Registry, Token};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
-use porthole_abi::wire::network::Seen;
 use porthole_abi::wire::{FrameReader, FrameWriter};
 use porthole_confine::Room;
 use porthole_policy::Egress;
@@ -31,6 +30,8 @@ const TRAFFIC_EVERY_TICKS: u64 = 2;
 /// At the end, how long peers get to take what the guest has sent.
 const LINGER: Duration = Duration::from_secs(5);
 const REPORTS_AT_ONCE: usize = 64;
+/// Each batch wakes the host, which then competes with the guest for a core.
+const BETWEEN_BATCHES: Duration = Duration::from_millis(25);
 
 #[rustfmt::skip]
 const CALLS: &[c_long] = &[
@@ -111,6 +112,7 @@ fn carry(
     // An empty batch says that it is ready.
     host.send(&judge.reports).map_err(io::Error::other)?;
     let (mut last_tick, mut ticks, mut ended) = (Instant::now(), 0, None);
+    let mut next_batch = Instant::now();
     loop {
         let has_more = carrier.work(&mut judge, poll.registry())?;
         let is_tick = last_tick.elapsed() >= TICK;
@@ -119,9 +121,10 @@ fn carry(
             carrier.tick(&mut judge, ticks % TRAFFIC_EVERY_TICKS == 0);
             judge.tick(false);
         }
-        // Counts of bytes are not worth waking the host for.
-        if is_tick || judge.reports.iter().any(|it| !matches!(it.seen, Seen::Traffic { .. })) {
+        let is_due = judge.reports.len() >= REPORTS_AT_ONCE || next_batch <= Instant::now();
+        if is_due && !judge.reports.is_empty() {
             send(&mut judge)?;
+            next_batch = Instant::now() + BETWEEN_BATCHES;
         }
         let is_busy = || has_more || carrier.is_delivering();
         if ended.is_some_and(|ended: Instant| !is_busy() || ended.elapsed() > LINGER) {
@@ -129,7 +132,9 @@ fn carry(
             judge.tick(true);
             return send(&mut judge);
         }
-        let wake_at = carrier.next_work().into_iter().fold(last_tick + TICK, Instant::min);
+        let batch_at = (!judge.reports.is_empty()).then_some(next_batch);
+        let wake_at =
+            carrier.next_work().into_iter().chain(batch_at).fold(last_tick + TICK, Instant::min);
         let patience = if has_more {
             Duration::ZERO
         } else {

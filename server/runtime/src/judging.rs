@@ -13,7 +13,7 @@ use porthole_store::Store;
 const BACKLOG: usize = 32;
 /// Many commits cost the rules little more than one. So they rest this many times as long as they worked.
 const REST_PER_WORK: u32 = 100;
-const LONGEST_REST: Duration = Duration::from_millis(250);
+const LONGEST_REST: Duration = Duration::from_millis(450);
 
 /// As the main thread has, on which the same rules run in a scan.
 const STACK_BYTES: usize = 8 << 20;

@@ -3,6 +3,7 @@
 
 use std::borrow::Cow;
 use std::collections::HashSet;
+use std::hash::BuildHasher;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, StringArray, make_array};
@@ -148,25 +149,36 @@ impl Secrets {
         }
     }
 
+    /// The same paths and programs come in commit after commit.
+    fn find_unless_clean(&mut self, value: &str) -> Vec<Hit> {
+        let key = self.hasher.hash_one((value, self.vault.secrets().len()));
+        if self.clean.get(&key).is_some() {
+            return Vec::new();
+        }
+        let hits = self.vault.find(value.as_bytes(), Place::Text);
+        if hits.is_empty() {
+            self.clean.insert(key, ());
+        }
+        hits
+    }
+
     fn mask_values(
         &mut self,
         values: &StringArray,
         treatment: Treatment,
         mut take: impl FnMut(usize, Hit),
     ) -> Option<StringArray> {
-        let (mut clean, mut last, mut replaced) = (HashSet::new(), "", Vec::new());
+        let (mut last, mut replaced) = ("", Vec::new());
         for (row, value) in values.iter().enumerate() {
-            let Some(value) =
-                value.filter(|it| it.len() >= SHORTEST && *it != last && !clean.contains(it))
-            else {
+            let Some(value) = value.filter(|it| it.len() >= SHORTEST && *it != last) else {
                 continue;
             };
-            let mut hits = self.vault.find(value.as_bytes(), Place::Text);
+            let mut hits = self.find_unless_clean(value);
             narrow(&mut hits, value, treatment);
             let of_guest = self.names.get(value).filter(|_| hits.is_empty());
             match of_guest {
                 Some(name) => replaced.push((row, name.clone())),
-                None if hits.is_empty() => (_, last) = (clean.insert(value), value),
+                None if hits.is_empty() => last = value,
                 None => replaced.push((
                     row,
                     String::from_utf8_lossy(&masked(value.as_bytes(), &hits)).into_owned(),

@@ -29,6 +29,8 @@ pub struct Secrets {
     trails: Recent<String, Trail>,
     /// The hashes of the sightings that have had their row.
     sighted: Recent<u64, ()>,
+    /// The hashes of values with no secret, each with how many were known then.
+    clean: Recent<u64, ()>,
     hasher: RandomState,
     /// The secrets in each file that has any, by its path.
     pub(crate) files: Recent<Vec<u8>, (&'static str, Arc<[Hit]>)>,
@@ -67,6 +69,7 @@ impl SharedSecrets {
             vault: Vault::new(Arc::new(keys)),
             trails: Recent::new(1 << 15),
             sighted: Recent::new(1 << 14),
+            clean: Recent::new(1 << 14),
             hasher: RandomState::new(),
             files: Recent::new(4096),
             names: HashMap::new(),
