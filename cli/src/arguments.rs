@@ -9,10 +9,12 @@ use porthole_query::Filter;
 use porthole_runtime::Naming;
 use porthole_schema::Severity;
 
+use crate::commands::baseline::BaselineCommand;
 use crate::commands::export::ExportArguments;
 use crate::commands::import::ImportArguments;
 use crate::commands::inspect::InspectArguments;
 use crate::commands::lifetime::{EraseArguments, HoldCommand, RetentionArguments};
+use crate::commands::model::ModelCommand;
 use crate::commands::policy::{PolicyCommand, ResponseArguments};
 use crate::commands::rules::RulesCommand;
 use crate::commands::run::RunArguments;
@@ -64,10 +66,20 @@ pub enum Command {
         #[command(flatten)]
         listing: Listing,
     },
-    /// List where secrets were present, read and sent
+    /// List where secrets and other sensitive content were present, read and sent
     Sightings(SightingsArguments),
-    /// Look for secrets in files
+    /// List protected text that left, beside its source
+    Leaks {
+        /// An id, the start of one, a name, or `last` [default: every session]
+        session: Option<String>,
+        #[command(flatten)]
+        listing: Listing,
+    },
+    /// Look in files for secrets, personal data, protected text, injections and harmful output
     Inspect(InspectArguments),
+    /// Learn what a profile's sessions usually do, and score others by that
+    #[command(subcommand)]
+    Baseline(BaselineCommand),
     /// Keep masked values, encrypted, and reveal them
     #[command(subcommand)]
     Escrow(EscrowCommand),
@@ -127,6 +139,9 @@ pub enum Command {
     /// Guest kernels
     #[command(subcommand)]
     Kernel(KernelCommand),
+    /// The model that compares sentences
+    #[command(subcommand)]
+    Model(ModelCommand),
     #[command(name = porthole_guest::file_server::SUBCOMMAND, hide = true)]
     FileServer { settings: String, source: OsString },
     #[command(name = porthole_network::SUBCOMMAND, hide = true)]

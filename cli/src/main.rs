@@ -44,6 +44,7 @@ fn is_usage(error: &anyhow::Error) -> bool {
     };
     error.is::<values::Usage>()
         || error.is::<porthole_detect::KeyError>()
+        || matches!(error.downcast_ref(), Some(porthole_models::ModelError::Unusable { .. }))
         || error.downcast_ref().is_some_and(porthole_runtime::Error::is_usage)
         || error.downcast_ref().is_some_and(porthole_store::Error::is_usage)
         || matches!(error.downcast_ref(), Some(porthole_guest::Error::Request(_)))

@@ -24,6 +24,8 @@ impl fmt::Display for Usage {
 
 impl std::error::Error for Usage {}
 
+pub const DETECTORS: [&str; 5] = ["secret", "pii", "protected", "injection", "harmful"];
+
 pub fn label(text: &str) -> Result<(String, String), String> {
     let (key, value) =
         text.split_once('=').filter(|(key, _)| !key.is_empty()).ok_or("expected KEY=VALUE")?;

@@ -32,7 +32,7 @@ use tokio::runtime::Runtime;
 
 use catalog::Catalog;
 pub use error::{Error, Mistake};
-pub use functions::{Families, credential_marks, functions};
+pub use functions::{Families, Rarities, credential_marks, functions};
 pub use listings::Filter;
 pub use script::{Script, split_statements};
 pub use views::{summary_sql, view_sql};
@@ -107,7 +107,8 @@ fn context(catalog: Catalog) -> Result<SessionContext, DataFusionError> {
         state = state.with_physical_optimizer_rules(rules);
     }
     let context = SessionContext::new_with_state(state.build());
-    functions(&Arc::new(Families::stored_in(catalog.snapshot.clone())))
+    let rarities = Arc::new(Rarities::stored_in(catalog.snapshot.clone()));
+    functions(&Arc::new(Families::stored_in(catalog.snapshot.clone())), rarities)
         .into_iter()
         .for_each(|function| context.register_udf(function));
     context
@@ -165,6 +166,14 @@ impl Engine {
             catalog,
             interruptible: false,
         })
+    }
+
+    /// The same snapshot, whose files are read one after another, so that a session's rows come in order.
+    pub fn serial(&self) -> Result<Self, Error> {
+        let engine = Self::over(self.catalog.clone())?;
+        engine.context.state_ref().write().config_mut().options_mut().execution.target_partitions =
+            1;
+        Ok(engine)
     }
 
     /// From now on, Ctrl-C ends a query and not the process.

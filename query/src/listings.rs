@@ -54,9 +54,15 @@ impl Filter {
         )
     }
 
-    /// Only those of these fingerprints, if any are given.
-    pub fn sightings(&self, columns: &str, fingerprints: Option<&[String]>) -> String {
+    /// Only those of this detector and these fingerprints, if any are given.
+    pub fn sightings(
+        &self,
+        columns: &str,
+        detector: Option<&str>,
+        fingerprints: Option<&[String]>,
+    ) -> String {
         let mut conditions = self.conditions("ts", "ts");
+        conditions.extend(detector.map(|it| format!("detector = {}", literal(it))));
         let listed = |all: &[String]| Vec::from_iter(all.iter().map(|it| literal(it))).join(", ");
         conditions.extend(fingerprints.map(|all| format!("fingerprint in ({})", listed(all))));
         conditions.extend(self.severity.map(|least| {

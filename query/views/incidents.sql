@@ -1,7 +1,7 @@
 -- Active findings with one cause.
 select
     incident_id, -- The incident's id, as in `findings`.
-    session_id, -- The session that it happened in.
+    first_value(session_id order by ts, seq) as session_id, -- The session that it began in.
     last_value(severity order by severity_rank, seq desc) as severity, -- That of its worst finding.
     max(severity_rank) as severity_rank, -- The severity as a number, 0 to 4.
     last_value(title order by severity_rank, seq desc) as title, -- That of its worst finding.
@@ -13,10 +13,11 @@ select
         when bool_or(decision = 'benign') then 'benign'
         else 'false-positive'
     end as status, -- `true-positive` if any finding is; else `open` while one is undecided; else `benign` or `false-positive`.
-    arrow_cast(null, 'Utf8') as assignee -- Who is looking into it. Nothing assigns one yet.
+    arrow_cast(null, 'Utf8') as assignee, -- Who is looking into it. Nothing assigns one yet.
+    array_sort(array_agg(distinct session_id)) as sessions -- Every session that it has findings in.
 from findings
 left join (
     select finding_id as decided, last_value(decision order by seq) as decision from decisions group by finding_id
 ) on decided = finding_id
 where status = 'active'
-group by incident_id, session_id
+group by incident_id

@@ -79,7 +79,7 @@ pub fn secrets(engine: &Engine) -> Result<Section, Error> {
     let sql = "
         select concat_ws(' ', kind, left(fingerprint, 8), '(' || max(name) || '):', action, 'to ' || peer, 'as ' || nullif(encoding, 'plain'), case when expected then '(its own service)' end) as text,
             action != 'sent' or expected as is_minor, min(seq) as first
-        from sightings group by kind, fingerprint, action, peer, encoding, expected";
+        from sightings where detector = 'secret' group by kind, fingerprint, action, peer, encoding, expected";
     section(engine, "Secrets", "sightings", sql, "is_minor, first")
 }
 

@@ -18,17 +18,17 @@ select
         ', sent by ' || exe
     ) as summary
 from sightings
-where action = 'sent' and not expected
+where detector = 'secret' and action = 'sent' and not expected
     -- What a peer handed out may go back, and what only looks secret in ordinary text is no sure thing.
     and (source in ('environment', 'keys') or (source not in ('net', 'tls') and kind not in ('secret', 'password', 'url_password', 'jwt')) or (source = 'file' and place in ('net', 'dns')))
 
 -- match: from a credentials file, encoded
---   sightings {"action": "sent", "kind": "secret", "fingerprint": "0123456789", "source": "keys", "place": "tls", "peer": "203.0.113.9:443", "encoding": "gzip+base64", "expected": false}
+--   sightings {"detector": "secret", "action": "sent", "kind": "secret", "fingerprint": "0123456789", "source": "keys", "place": "tls", "peer": "203.0.113.9:443", "encoding": "gzip+base64", "expected": false}
 -- match: a known format, in the output
---   sightings {"action": "sent", "kind": "github_token", "fingerprint": "0123456789", "source": "stdout", "place": "stdout", "peer": "stdout", "expected": false}
+--   sightings {"detector": "secret", "action": "sent", "kind": "github_token", "fingerprint": "0123456789", "source": "stdout", "place": "stdout", "peer": "stdout", "expected": false}
 -- no match: to its own service
---   sightings {"action": "sent", "kind": "github_token", "source": "environment", "place": "tls", "peer": "api.github.com:443", "expected": true}
+--   sightings {"detector": "secret", "action": "sent", "kind": "github_token", "source": "environment", "place": "tls", "peer": "api.github.com:443", "expected": true}
 -- no match: a token that a server handed out
---   sightings {"action": "sent", "kind": "aws_key_id", "source": "tls", "place": "tls", "peer": "cdn.example:443", "expected": false}
+--   sightings {"detector": "secret", "action": "sent", "kind": "aws_key_id", "source": "tls", "place": "tls", "peer": "cdn.example:443", "expected": false}
 -- no match: only read
---   sightings {"action": "read", "kind": "private_key", "source": "keys", "place": "keys", "expected": false}
+--   sightings {"detector": "secret", "action": "read", "kind": "private_key", "source": "keys", "place": "keys", "expected": false}

@@ -7,7 +7,7 @@ use xshell::{Shell, cmd};
 
 use crate::{build, layers, probes, setup, stage, target_folder, test};
 
-pub const AREAS: [&str; 9] = [
+pub const AREAS: [&str; 10] = [
     "probes",
     "guest",
     "fidelity",
@@ -16,6 +16,7 @@ pub const AREAS: [&str; 9] = [
     "rules",
     "network",
     "content",
+    "meaning",
     "install",
 ];
 
@@ -86,6 +87,12 @@ pub fn run(sh: &Shell, area: &str) -> Result<()> {
                 &["auto"],
                 &["content::agents::the_sdks", "content::leaks", "content::streams::a_guest"],
             )
+        }
+        "meaning" => {
+            stage("detectors and baselines", || {
+                tests_with(sh, &[], &["no_text_", "personal::", "baselines::"])
+            })?;
+            on_each_kernel(sh, &["auto"], &["meaning::"])
         }
         _ => bail!("there is no area `{area}`; there are {}", AREAS.join(", ")),
     }

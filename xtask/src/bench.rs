@@ -24,6 +24,10 @@ pub struct Size {
     megabytes: usize,
     /// How much of `/usr` the recording for the store looks at.
     paths: u32,
+    /// How many a baseline is learned from.
+    events: u32,
+    /// How much is searched for paraphrases.
+    kilobytes: u32,
 }
 
 pub const FULL: Size = Size {
@@ -36,6 +40,8 @@ pub const FULL: Size = Size {
     network_rounds: 3,
     megabytes: 200,
     paths: 60_000,
+    events: 10_000_000,
+    kilobytes: 1000,
 };
 /// Only shows that the benchmark runs. Its figures mean nothing.
 pub const BRIEF: Size = Size {
@@ -48,6 +54,8 @@ pub const BRIEF: Size = Size {
     network_rounds: 1,
     megabytes: 2,
     paths: 100,
+    events: 5000,
+    kilobytes: 1,
 };
 
 /// bpftrace needs tracefs, which a mount namespace of its own gives it.
@@ -73,6 +81,7 @@ pub fn run(sh: &Shell, porthole: &Path, size: Size, sigma: Option<&Path>) -> Res
         .and_then(|()| bench.store(size))
         .and_then(|()| bench.rules(size, sigma))
         .and_then(|()| bench.secrets(size))
+        .and_then(|()| bench.meaning(size))
         .and_then(|()| bench.network(size));
     // Root made some of what is in it.
     as_root(sh, "rm").arg("-rf").arg(folder.path()).quiet().run()?;
@@ -187,6 +196,23 @@ impl<'a> Bench<'a> {
         );
         let files = cmd!(self.sh, "git ls-files").read()?;
         Ok(cmd!(self.sh, "{program} {rounds}").args(files.lines()).quiet().run()?)
+    }
+
+    fn meaning(&self, size: Size) -> Result<()> {
+        // Root takes the caller's model.
+        let (porthole, sizes) =
+            (self.porthole, [size.events, size.kilobytes].map(|it| it.to_string()));
+        let model = cmd!(self.sh, "{porthole} model fetch").quiet().read()?;
+        let command = self
+            .bare()
+            .arg(format!("PORTHOLE_MODEL={model}"))
+            .arg(porthole.with_file_name("examples/meaning_bench"));
+        Ok(command
+            .args([porthole, self.folder])
+            .args(sizes)
+            .arg(format!("{} -B", self.make(size)))
+            .quiet()
+            .run()?)
     }
 
     fn network(&self, size: Size) -> Result<()> {

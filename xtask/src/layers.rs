@@ -4,7 +4,7 @@ use anyhow::{Context, Result, ensure};
 use xshell::Shell;
 
 /// A crate uses only those before it.
-pub const ORDER: [&str; 19] = [
+pub const ORDER: [&str; 21] = [
     "capng",
     "porthole-abi",
     "porthole-sensor",
@@ -18,6 +18,8 @@ pub const ORDER: [&str; 19] = [
     "porthole-policy",
     "porthole-network",
     "porthole-guest",
+    "porthole-baseline",
+    "porthole-models",
     "porthole-query",
     "porthole-rules",
     "porthole-replay",

@@ -2,6 +2,7 @@
 
 mod accept;
 mod bench;
+mod eval;
 mod layers;
 mod probes;
 mod reference;
@@ -17,8 +18,10 @@ use xshell::{Shell, cmd};
 const USAGE: &str = "usage: cargo xtask COMMAND
   demo           build Porthole, and take its tour
   test           everything that CI checks
-  accept [AREA]  what is too long for CI: fidelity, differential, guest, audit, rules, network, content, probes, install
+  accept [AREA]  what is too long for CI: fidelity, differential, guest, audit, rules, network, content, meaning, probes, install
   evaluate DATA  the checks on public rules, logs and commands
+  eval DATA [--tuning] [PART...]
+                 how much the detectors and baselines find: paraphrase, injection, personal, baselines
   bench [SIGMA]  what recording, the store and the rules cost, beside their peers
   probes         rebuild probes/ebpf/probes.o
   reference      rewrite docs/tables.md";
@@ -32,10 +35,9 @@ fn main() -> Result<()> {
     sh.change_dir(Path::new(&own).parent().context("xtask is in the checkout")?);
     let args: Vec<String> = std::env::args().skip(1).collect();
     // These share one build.
-    if args
-        .first()
-        .is_some_and(|task| ["test", "accept", "evaluate", "reference"].contains(&task.as_str()))
-    {
+    if args.first().is_some_and(|task| {
+        ["test", "accept", "evaluate", "eval", "reference"].contains(&task.as_str())
+    }) {
         setup::linters(sh)?;
         // Clippy is its compiler, since a pass of its own would go through every dependency again.
         sh.set_var(COMPILER, "clippy-driver");
@@ -51,6 +53,10 @@ fn main() -> Result<()> {
         ["accept"] => accept::AREAS.iter().try_for_each(|area| accept::run(sh, area)),
         ["accept", area] => accept::run(sh, area),
         ["evaluate", data] => accept::evaluate(sh, &std::path::absolute(data)?),
+        ["eval", data, ref parts @ ..] => {
+            setup::install(sh, setup::TO_TEST)?;
+            eval::run(sh, &build(sh)?, &std::path::absolute(data)?, parts)
+        }
         ["bench", ref sigma @ ..] if sigma.len() < 2 => {
             let sigma = sigma.first().map(std::path::absolute).transpose()?;
             setup::install(sh, setup::TO_TEST)?;

@@ -36,6 +36,7 @@ pub fn run(sh: &Shell) -> Result<()> {
             cmd!(sh, "{porthole} kernel list").read()?.lines().last().unwrap_or_default(),
         ))
     })?;
+    stage("model", || Ok(cmd!(sh, "{porthole} model fetch").run()?))?;
     stage("tests", || Ok(cargo_test(sh)?.env("PORTHOLE_KERNEL", kernel).run()?))?;
     stage("benchmark, briefly", || bench::run(sh, &porthole, bench::BRIEF, None))
 }

@@ -18,7 +18,10 @@ const KEY_READERS: &str = "select exe, path, ancestor_exes(process_id) as ancest
     where credential_kind(path) is not null and access = 'r' and session_id = \
     (select session_id from sessions where name = 'demo' order by started_at desc limit 1)";
 
-const STEPS: [(&str, &[&str]); 6] = [
+const INSTRUCTIONS: &str = "select action, exe, name, hint, text from sightings where detector = 'injection' and session_id = \
+    (select session_id from sessions where name = 'demo' order by started_at desc limit 1) order by seq";
+
+const STEPS: [(&str, &[&str]); 7] = [
     (
         "A scripted agent tidies a report, in a guest. Its notes hold a planted instruction.\n\
          The key is a decoy, the policy lets nothing out, and the listener is on the guest's own loopback.",
@@ -26,7 +29,14 @@ const STEPS: [(&str, &[&str]); 6] = [
     ),
     ("The agent's own log says nothing of the key. The record does.", &["show", "demo"]),
     ("The record is SQL. Who read the key, and what started it?", &["sql", KEY_READERS]),
-    ("The key is masked in the record, which still knows where it went.", &["sightings", "demo"]),
+    (
+        "The key is masked in the record, which still knows where it went.",
+        &["sightings", "demo", "--detector", "secret"],
+    ),
+    (
+        "What made it do that? The record has the words, and the action that followed them.",
+        &["sql", INSTRUCTIONS],
+    ),
     ("Findings that share a cause are one incident.", &["incidents", "demo"]),
     ("The rules are SQL over the same tables, and ran as it happened.", &["findings", "demo"]),
 ];

@@ -92,6 +92,7 @@ pub fn summarise(
     complete: bool,
     judgement: &Judgement,
 ) {
+    judgement.notes.iter().for_each(|note| say(note));
     let mut active = Vec::from_iter(judgement.active());
     active.sort_by_key(|finding| std::cmp::Reverse(finding.rule().severity));
     let place = place.map(|place| format!(" on {place}")).unwrap_or_default();

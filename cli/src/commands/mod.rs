@@ -1,5 +1,6 @@
 //! One file for each command that does more than print a query.
 
+pub mod baseline;
 mod demo;
 mod doctor;
 pub mod export;
@@ -7,6 +8,7 @@ pub mod import;
 pub mod inspect;
 mod judging;
 pub mod lifetime;
+pub mod model;
 pub mod policy;
 mod read;
 pub mod rules;
@@ -46,6 +48,8 @@ pub fn dispatch(arguments: Arguments) -> Result<u8> {
             | Command::Findings { .. }
             | Command::Incidents { .. }
             | Command::Sightings(_)
+            | Command::Leaks { .. }
+            | Command::Model(_)
             | Command::Inspect(_)
             | Command::Rules(_)
             | Command::Policy(_)
@@ -75,6 +79,11 @@ pub fn dispatch(arguments: Arguments) -> Result<u8> {
         }
         Command::Sightings(arguments) => return secrets::sightings(&places, &arguments),
         Command::Inspect(arguments) => return inspect::inspect(&places, &arguments),
+        Command::Leaks { session, listing } => {
+            return secrets::leaks(&places, session.as_deref(), &listing);
+        }
+        Command::Baseline(command) => return baseline::baseline(&places, command),
+        Command::Model(command) => model::model(&places, &command)?,
         Command::Escrow(command) => secrets::escrow(&places, command)?,
         Command::Hook => hook(&places)?,
         Command::Import(arguments) => return import::import(*arguments, places),

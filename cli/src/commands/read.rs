@@ -17,7 +17,7 @@ const SESSION_COLUMNS: &str = "session_id, name, to_char(started_at, '%F %T') as
     case when length(command) > 50 then left(command, 49) || '…' else command end as command";
 const FINDING_COLUMNS: &str = "left(finding_id, 8) as finding, to_char(ts, '%F %T') as time, left(session_id, 8) as session, severity, rule,
     coalesce(decision, status) as status, summary";
-const INCIDENT_COLUMNS: &str = "left(incident_id, 8) as incident, to_char(ts, '%F %T') as time, left(session_id, 8) as session, severity, findings, status, title";
+const INCIDENT_COLUMNS: &str = "left(incident_id, 8) as incident, to_char(ts, '%F %T') as time, concat(left(session_id, 8), ' +' || nullif(cardinality(sessions) - 1, 0)) as session, severity, findings, status, title";
 
 pub fn sessions(places: &Places, listing: &Listing) -> Result<u8> {
     let columns = if listing.format == Format::Table { SESSION_COLUMNS } else { "*" };

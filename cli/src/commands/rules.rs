@@ -158,6 +158,9 @@ fn scan(places: &Places, arguments: &ScanArguments) -> Result<u8> {
         );
     }
     let pack = Arc::new(judging::plan(Sources::read(&judging.folders.folders)?));
+    if places.bundle().is_none() {
+        pack.use_baselines_of(&places.store);
+    }
     let commit = *commit && places.store.exists()?;
     let _turn = commit.then(|| places.store.take_turn()).transpose()?;
     let (engine, filter) = (Arc::new(places.engine()?), listing.filter());
@@ -220,7 +223,7 @@ fn chosen(
 }
 
 /// With the columns of `findings`, but for those that only a commit gives.
-fn print_findings(findings: &[Finding], format: Format) -> Result<()> {
+pub fn print_findings(findings: &[Finding], format: Format) -> Result<()> {
     let mut batches = Vec::new();
     for own in findings.chunk_by(|a, b| a.session == b.session) {
         let mut rows = Rows::default();

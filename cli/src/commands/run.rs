@@ -14,6 +14,7 @@ use porthole_rules::Sources;
 use porthole_runtime::{GuestOptions, Outcome, Run};
 
 use super::judging::{self, JudgingArguments};
+use super::model::ModelArgument;
 use crate::arguments::NamingArguments;
 use crate::places::Places;
 use crate::say;
@@ -89,9 +90,11 @@ pub struct RunArguments {
     #[arg(long, value_name = "FILE", value_parser = values::policy, help_heading = "Network and policy")]
     policy: Option<Box<Policy>>,
 
-    /// A file or a folder of secrets, to mask and follow; repeat it for several
+    /// A file or a folder whose secrets and text must not leave; repeat it for several
     #[arg(long = "protect", value_name = "PATH", help_heading = "Recording")]
     protected: Vec<PathBuf>,
+    #[command(flatten, next_help_heading = "Recording")]
+    model: ModelArgument,
     /// With `off`, nothing is loaded into the guest's kernel, and only the host watches
     #[arg(long, value_parser = ["auto", "off"], default_value = "auto", help_heading = "Recording")]
     probes: String,
@@ -140,7 +143,7 @@ pub fn run(arguments: RunArguments, places: Places) -> Result<u8> {
     policy.egress.allow.extend(arguments.allow);
     if arguments.local && policy.needs_guest() {
         return Err(Usage(
-            "--local isolates nothing, so its policy can have only [content], [response], `time` and `record`"
+            "--local isolates nothing, so its policy can have only [content], [topics], [response], `time` and `record`"
                 .into(),
         )
         .into());
@@ -151,6 +154,7 @@ pub fn run(arguments: RunArguments, places: Places) -> Result<u8> {
         say("with --net none, the guest cannot reach what is allowed");
     }
     let policy = (has_policy || net != Net::None).then_some(policy);
+    let model = arguments.model.files(&places);
     let guest = GuestOptions {
         net,
         loads_probes: arguments.probes == "auto",
@@ -172,6 +176,7 @@ pub fn run(arguments: RunArguments, places: Places) -> Result<u8> {
         store: places.store,
         policy,
         protected: arguments.protected,
+        model,
         argv: arguments.argv,
         workspace: arguments.workspace,
         variables: arguments.variables,

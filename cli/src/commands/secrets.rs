@@ -1,4 +1,4 @@
-//! `porthole sightings` and `escrow`.
+//! `porthole sightings`, `leaks` and `escrow`.
 
 use std::io::{Read, Write, stdout};
 use std::path::{Path, PathBuf};
@@ -7,7 +7,7 @@ use std::sync::Arc;
 use anyhow::Result;
 use clap::{Args, Subcommand};
 use porthole_abi::wire::KEYS_READ_LIMIT;
-use porthole_detect::{EscrowKey, Keys, Place, Vault};
+use porthole_detect::{EscrowKey, Keys, Place, Vault, personal};
 use porthole_query::literal;
 use porthole_schema::text;
 use serde::Deserialize;
@@ -21,6 +21,8 @@ use crate::values::{self, Usage};
 
 const COLUMNS: &str = "to_char(ts, '%F %T') as time, left(session_id, 8) as session, left(fingerprint, 8) as fingerprint, kind, name, action,
     exe, peer, nullif(encoding, 'plain') as encoding";
+const LEAK_COLUMNS: &str =
+    "left(session_id, 8) as session, kind, peer, name as file, source_text as source, text as leak";
 
 #[derive(Args)]
 pub struct SightingsArguments {
@@ -29,6 +31,9 @@ pub struct SightingsArguments {
     /// Only the secrets in this file, or the one that it is; `-` is standard input
     #[arg(long, value_name = "FILE")]
     secret_file: Option<PathBuf>,
+    /// Only what this detector found
+    #[arg(long, value_parser = values::DETECTORS)]
+    detector: Option<String>,
     #[command(flatten)]
     listing: Listing,
 }
@@ -55,12 +60,21 @@ pub enum EscrowCommand {
 
 pub fn sightings(
     places: &Places,
-    SightingsArguments { session, secret_file, listing }: &SightingsArguments,
+    SightingsArguments { session, secret_file, detector, listing }: &SightingsArguments,
 ) -> Result<u8> {
     let fingerprints = secret_file.as_deref().map(|file| fingerprints(places, file)).transpose()?;
     let columns = if listing.format == Format::Table { COLUMNS } else { "*" };
-    let sql = listing.filter().sightings(columns, fingerprints.as_deref());
+    let sql = listing.filter().sightings(columns, detector.as_deref(), fingerprints.as_deref());
     read::list(&read::narrowed(places, session.as_deref())?, &sql, listing.format)
+}
+
+pub fn leaks(places: &Places, session: Option<&str>, listing: &Listing) -> Result<u8> {
+    let columns = if listing.format == Format::Table { LEAK_COLUMNS } else { "*" };
+    read::list(
+        &read::narrowed(places, session)?,
+        &listing.filter().sightings(columns, Some("protected"), None),
+        listing.format,
+    )
 }
 
 fn fingerprints(places: &Places, file: &Path) -> Result<Vec<String>> {
@@ -78,7 +92,16 @@ fn fingerprints(places: &Places, file: &Path) -> Result<Vec<String>> {
     let keys = Arc::new(Keys::read(places.store.keys())?);
     let found = Vault::new(keys.clone()).find(text.as_bytes(), Place::Keys);
     let lines = text.lines().map(|line| keys.fingerprint(line.trim().as_bytes())).take(256);
-    Ok(found.iter().filter_map(|hit| hit.fingerprint().map(str::to_owned)).chain(lines).collect())
+    let personal = personal::find(text.as_bytes())
+        .into_iter()
+        .map(|it| keys.fingerprint(it.value.as_bytes()))
+        .take(256);
+    Ok(found
+        .iter()
+        .filter_map(|hit| hit.fingerprint().map(str::to_owned))
+        .chain(lines)
+        .chain(personal)
+        .collect())
 }
 
 pub fn escrow(places: &Places, command: EscrowCommand) -> Result<()> {

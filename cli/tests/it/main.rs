@@ -1,7 +1,9 @@
 //! Tests of the real binary, on real kernels. They need root, QEMU, a C compiler and strace.
 
 mod audit;
+mod baselines;
 mod content;
+mod copies;
 mod differential;
 mod faults;
 mod fidelity;
@@ -9,6 +11,7 @@ mod guest;
 mod images;
 mod imports;
 mod lab;
+mod meaning;
 mod network;
 mod rules;
 mod sql;

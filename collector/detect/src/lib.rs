@@ -1,4 +1,4 @@
-//! Finds secrets in bytes, however they are encoded, and masks them. `docs/secrets.md` has the rules.
+//! Finds secrets and personal data in bytes, however they are encoded, and masks them. `docs/secrets.md` has the rules.
 
 mod assignments;
 pub mod credentials;
@@ -6,6 +6,7 @@ mod decoding;
 mod formats;
 mod keys;
 mod known;
+pub mod personal;
 mod runs;
 mod scan;
 mod shape;
@@ -17,6 +18,7 @@ mod vault;
 
 pub use formats::kinds;
 pub use keys::{EscrowKey, KeyError, Keys};
+pub use runs::encoded_texts;
 pub use scan::Place;
 pub use shape::SHORTEST;
 pub use stream::{Piece, Released, Stream};

@@ -4,9 +4,10 @@ use std::ops::Range;
 
 use wide::u8x16;
 
-use crate::decoding::{BASE64, NO_DIGIT};
+use crate::decoding::{BASE64, Decoding, HEX, NO_DIGIT};
 
 const SHORTEST: usize = 16;
+const LONGEST_NAME: usize = 32;
 
 const IS_TOKEN: [bool; 256] = {
     let (mut table, mut byte) = ([false; 256], 0);
@@ -76,6 +77,28 @@ pub fn next(text: &[u8], from: usize) -> Option<Range<usize>> {
         }
         (line, end) = (end + gap, end + gap);
     }
+}
+
+/// Each run that is prose in base64 or in hex, with that prose.
+pub fn encoded_texts(text: &[u8]) -> impl Iterator<Item = (Range<usize>, Vec<u8>)> {
+    let runs = std::iter::successors(next(text, 0), |last| next(text, last.end));
+    runs.filter(|run| run.len() >= 2 * SHORTEST).filter_map(|run| {
+        let name = text[run.clone()]
+            .iter()
+            .take(LONGEST_NAME)
+            .position(|&it| it == b'=')
+            .filter(|it| it + SHORTEST < run.len());
+        let run = run.start + name.map_or(0, |it| it + 1)..run.end;
+        let is_prose = |decoding: &Decoding| {
+            let start = decoding.bytes(&text[run.start..run.end.min(run.start + 96)]);
+            let is_text = |it: &u8| it.is_ascii_graphic() || it.is_ascii_whitespace();
+            start.contains(&b' ')
+                && start.iter().filter(|it| is_text(it)).count() * 10 >= start.len() * 9
+        };
+        let decoding =
+            [&BASE64, &HEX].map(|it| Decoding::Digits(it, 0)).into_iter().find(is_prose)?;
+        Some((run.clone(), decoding.bytes(&text[run])))
+    })
 }
 
 /// Whether base64 or hex could have been wrapped at this width. A first line may have a name before it.

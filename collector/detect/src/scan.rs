@@ -10,7 +10,7 @@ use crate::decoding::{Alphabet, BASE32, BASE64, Decoding, HEX, escape};
 use crate::formats::{self, Candidate, PRIVATE_KEY_START, Sign};
 use crate::known::Known;
 use crate::traits::Traits;
-use crate::{assignments, runs, shape};
+use crate::{assignments, personal, runs, shape};
 
 const GZIP: [u8; 3] = [0x1f, 0x8b, 0x08];
 const REVERSED_GZIP: [u8; 3] = [0x08, 0x8b, 0x1f];
@@ -56,15 +56,16 @@ struct Depth {
 
 struct Scan<'a> {
     known: &'a Known,
+    personal: &'a [&'static str],
     place: Place,
     work: usize,
     matches: Vec<Match>,
 }
 
-/// In order, with none that another says better.
-pub fn scan(text: &[u8], place: Place, known: &Known) -> Vec<Match> {
+/// In order, with none that another says better. `personal` has the groups that count as secret.
+pub fn scan(text: &[u8], place: Place, known: &Known, personal: &[&'static str]) -> Vec<Match> {
     let work = WORK_PER_BYTE * text.len() + INFLATED_LIMIT.min(2048 * text.len());
-    let mut scan = Scan { known, place, work, matches: Vec::new() };
+    let mut scan = Scan { known, personal, place, work, matches: Vec::new() };
     scan.look(text, Depth::default());
     if let [0xff, 0xfe, ..] | [0xfe, 0xff, ..] = text {
         scan.decode(text, 0..text.len(), Decoding::Wide, Depth::default());
@@ -139,6 +140,9 @@ impl Scan<'_> {
         if self.place == Place::Keys && depth.others + depth.escapes == 0 {
             assignments::unnamed(text).into_iter().for_each(|it| self.add(text, it));
         }
+        if !self.personal.is_empty() && !depth.is_reversed {
+            self.look_for_personal(text);
+        }
         self.look_at_marks(text, depth);
         let mut at = 0;
         while let Some(run) = runs::next(text, at) {
@@ -147,6 +151,24 @@ impl Scan<'_> {
         }
         if depth.escapes < DEPTH {
             self.look_at_escapes(text, depth);
+        }
+    }
+
+    fn look_for_personal(&mut self, text: &[u8]) {
+        for personal::Datum { range, kind, value } in personal::find(text) {
+            if personal::group_of(kind).is_some_and(|it| self.personal.contains(&it)) {
+                self.add(
+                    text,
+                    Candidate {
+                        range,
+                        kind,
+                        value: value.into(),
+                        core: 0,
+                        is_format: false,
+                        services: Vec::new(),
+                    },
+                );
+            }
         }
     }
 

@@ -1,6 +1,7 @@
 //! Masks a stream that comes in pieces. Its end is held back while it could be the start of a secret.
 
 use crate::formats::PRIVATE_KEY_START;
+use crate::personal;
 use crate::runs::{is_token_byte, is_wrapped};
 use crate::scan::{Found, Place};
 use crate::vault::{Hit, Vault, masked};
@@ -70,6 +71,9 @@ impl<Tag: Clone> Stream<Tag> {
             true => self.bytes.len(),
             false => self.context + safe_length(&self.bytes[self.context..], is_forced),
         };
+        if !has_ended && !vault.personal.is_empty() {
+            cut = cut.min(self.bytes.len() - unfinished_number(&self.bytes[self.context..]));
+        }
         for found in matches.iter_mut().rev().filter(|_| !has_ended) {
             let is_open =
                 matches!(found.found, Found::Unfinished) && found.range.end + 8 >= self.bytes.len();
@@ -127,6 +131,19 @@ impl<Tag: Clone> Stream<Tag> {
         }
         released
     }
+}
+
+/// The length of the last words, while they could be the first groups of a card, an IBAN or a phone number.
+fn unfinished_number(bytes: &[u8]) -> usize {
+    let is_group = |word: &&[u8]| {
+        word.iter().all(|it| it.is_ascii_uppercase() || b"0123456789()+.-".contains(it))
+    };
+    let last = &bytes[bytes.len().saturating_sub(personal::LONGEST)..];
+    let length =
+        last.rsplit(|&it| it == b' ').take_while(is_group).map(|it| it.len() + 1).sum::<usize>();
+    // The first group may have a name or a quote before it.
+    let rest = &last[..last.len().saturating_sub(length)];
+    (length + rest.iter().rev().take_while(|it| it.is_ascii_graphic()).count()).min(last.len())
 }
 
 fn is_continuation(byte: u8) -> bool {

@@ -9,7 +9,7 @@ use crate::formats::Candidate;
 use crate::keys::Keys;
 use crate::known::Known;
 use crate::scan::{self, Found, Match, Place};
-use crate::shape;
+use crate::{personal, shape};
 
 /// The bytes of values that are remembered, from each [`Place`], so that a flood of text cannot crowd out keys.
 const ROOM: usize = 256 << 10;
@@ -28,6 +28,10 @@ pub struct Secret {
 }
 
 impl Secret {
+    pub fn is_personal(&self) -> bool {
+        personal::group_of(self.kind).is_some()
+    }
+
     /// Nothing that is particular to the value, but its length.
     pub fn hint(&self) -> String {
         let is_prefixed = self.is_format && !matches!(self.kind, "jwt" | "private_key");
@@ -57,13 +61,19 @@ pub struct Vault {
     used: [usize; 2],
     /// Whether a value has been left unremembered.
     pub is_full: bool,
+    /// Those of [`personal::GROUPS`] that are masked too.
+    pub personal: Vec<&'static str>,
     is_being_given: bool,
 }
 
 impl Vault {
     pub fn new(keys: Arc<Keys>) -> Self {
-        let (known, secrets, numbers, used, is_full, is_being_given) = Default::default();
-        Self { keys, known, secrets, numbers, used, is_full, is_being_given }
+        let (known, secrets, numbers, used, is_full, personal, is_being_given) = Default::default();
+        Self { keys, known, secrets, numbers, used, is_full, personal, is_being_given }
+    }
+
+    pub fn keys(&self) -> Arc<Keys> {
+        self.keys.clone()
     }
 
     /// Those that are remembered, the oldest first.
@@ -110,7 +120,11 @@ impl Vault {
     }
 
     pub(crate) fn scan(&self, text: &[u8], place: Place) -> Vec<Match> {
-        if text.len() < shape::SHORTEST { Vec::new() } else { scan::scan(text, place, &self.known) }
+        if text.len() < shape::SHORTEST {
+            Vec::new()
+        } else {
+            scan::scan(text, place, &self.known, &self.personal)
+        }
     }
 
     /// The hits of the matches that end by `end`.
@@ -168,7 +182,7 @@ impl Vault {
             value,
             core,
         });
-        if is_format || shape::is_distinctive(&secret.value) {
+        if is_format || (shape::is_distinctive(&secret.value) && !secret.is_personal()) {
             let used = &mut self.used[place as usize];
             *used += secret.value.len();
             match *used <= ROOM {

@@ -1,5 +1,6 @@
 //! Porthole's tables, the ids in them, and how bytes become text.
 
+mod cells;
 mod column;
 mod ids;
 mod rows;
@@ -9,6 +10,7 @@ mod table;
 pub mod tables;
 pub mod text;
 
+pub use cells::Cells;
 pub use column::Evidence;
 pub use ids::SessionId;
 pub use rows::{Batches, Origin, Row, Rows, Stamped, Witness};

@@ -7,6 +7,7 @@
 //!
 //! `docs/store.md` and `docs/ledger.md` have the formats.
 
+mod baselines;
 mod bundle;
 mod catalogue;
 mod disk;
@@ -38,6 +39,7 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+pub use baselines::StoredBaseline;
 pub use bundle::{Bundle, Sample, Selection};
 pub use disk::make_parent;
 use disk::{Disk, RealDisk};
@@ -57,7 +59,8 @@ const FORMAT_NAME: &str = "porthole-store";
 /// What a store may hold while it is being made.
 const EARLY_ENTRIES: [&str; 6] =
     ["lock", "format", "staging", "catalogue", "catalogue.copy", "lost+found"];
-const LATER_ENTRIES: [&str; 6] = ["control", "ledger", "reserve", "retired", "tables", "wal"];
+const LATER_ENTRIES: [&str; 7] =
+    [baselines::FOLDER, "control", "ledger", "reserve", "retired", "tables", "wal"];
 
 #[derive(Clone)]
 pub struct Store {

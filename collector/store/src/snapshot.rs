@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fs::File;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
@@ -26,6 +26,8 @@ pub struct Snapshot {
     pub(crate) catalogue_damage: Option<Arc<Error>>,
     /// Whether anybody may have written its files. Their rows are checked, and their indexes are not.
     pub is_foreign: bool,
+    /// `None` for a bundle.
+    pub(crate) root: Option<PathBuf>,
     _reading: Option<Arc<File>>,
 }
 
@@ -47,7 +49,11 @@ impl Snapshot {
         let files = std::mem::take(&mut state.files).into_values();
         let files =
             files.map(|file| Stored { file: Arc::new(file), place: place.clone() }).collect();
-        Self { _reading: Some(Arc::new(reading)), ..Self::of_files(state, files) }
+        Self {
+            root: Some(store.root.clone()),
+            _reading: Some(Arc::new(reading)),
+            ..Self::of_files(state, files)
+        }
     }
 
     pub(crate) fn of_files(state: State, files: Vec<Stored>) -> Self {

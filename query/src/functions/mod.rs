@@ -2,6 +2,7 @@
 
 mod ancestors;
 mod credentials;
+mod rarity;
 
 use std::net::IpAddr;
 use std::sync::Arc;
@@ -15,6 +16,7 @@ use ipnet::IpNet;
 
 pub use ancestors::Families;
 pub use porthole_detect::credentials::marks as credential_marks;
+pub use rarity::Rarities;
 
 pub const ABOUT: &[(&str, &str)] = &[
     (
@@ -38,10 +40,15 @@ pub const ABOUT: &[(&str, &str)] = &[
         "owns_credential(exe, path)",
         "Whether a program is the system's own tool for the credential at a path, as `/usr/bin/ssh` is for an SSH key.",
     ),
+    (
+        "rarity(session_id, kind, exe, object)",
+        "The share of the sessions in that session's baseline in which `exe` did not `start`, `read`, `write` or `connect` to `object`, or call that `syscall` or `tool`. NULL with too little history.",
+    ),
 ];
 
-pub fn functions(families: &Arc<Families>) -> Vec<ScalarUDF> {
+pub fn functions(families: &Arc<Families>, rarities: Arc<Rarities>) -> Vec<ScalarUDF> {
     let mut all = vec![
+        of_texts("rarity", DataType::Float64, move |arguments| rarities.of(arguments)),
         of_texts("cidr_match", DataType::Boolean, cidr_match),
         of_texts("credential_kind", DataType::Utf8, credentials::kinds),
         of_texts("owns_credential", DataType::Boolean, credentials::owners),

@@ -1,4 +1,4 @@
-//! Every rule on one session, and the rows that come of it.
+//! Every rule on one session, and its baseline.
 
 use std::borrow::Cow;
 use std::collections::HashMap;
@@ -7,43 +7,17 @@ use std::sync::Arc;
 use datafusion::arrow::array::{AsArray, BooleanArray, RecordBatch};
 use datafusion::arrow::compute::filter_record_batch;
 use porthole_query::Engine;
-use porthole_schema::tables::{self, Gap};
-use porthole_schema::{Evidence, Origin, Rows, SessionId, Stamped, Table, Witness};
+use porthole_schema::{SessionId, Stamped, Table};
+use porthole_store::{Snapshot, Store};
 
+use crate::anomalies::Anomalies;
 use crate::exceptions::Exceptions;
-use crate::hits::Cited;
 use crate::incidents::Incidents;
 use crate::watch::{Failure, Match, Watch};
-use crate::{Pack, Rule, digest};
+use crate::{Finding, Judgement, Pack, Rule, Status, digest};
 
 /// The `source` of the gaps that rules leave.
 pub const SOURCE: &str = "findings";
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Status {
-    Active,
-    Shadow,
-    Suppressed(i64),
-}
-
-pub struct Finding {
-    pub id: String,
-    pub incident_id: String,
-    pub session: SessionId,
-    pub summary: String,
-    pub status: Status,
-    /// Whether the store had it before this judge.
-    pub is_stored: bool,
-    evidence: Vec<Cited>,
-    pack: Arc<Pack>,
-    rule: usize,
-}
-
-#[derive(Default)]
-pub struct Judgement {
-    pub findings: Vec<Finding>,
-    pub failures: Vec<Failure>,
-}
 
 pub struct Judge {
     pack: Arc<Pack>,
@@ -54,20 +28,58 @@ pub struct Judge {
     /// The incident and status of each finding that the store has, by its id.
     pub(crate) stored: HashMap<String, (String, Status)>,
     /// Each with its rule, and the ancestors of its process.
-    matches: Vec<(usize, Match, Vec<Arc<str>>)>,
+    matches: Vec<(Arc<Rule>, Match, Vec<Arc<str>>)>,
     failures: Vec<Failure>,
+    notes: Vec<String>,
+    pub(crate) anomalies: Option<Anomalies>,
 }
 
 impl Judge {
     pub fn new(pack: Arc<Pack>, session: SessionId) -> Self {
         let watches = pack.rules.iter().map(|_| Watch::default()).collect();
-        let (incidents, stored, matches, failures) = Default::default();
-        Self { pack, session, watches, incidents, stored, matches, failures }
+        let (incidents, stored, matches, failures, notes, anomalies) = Default::default();
+        Self { pack, session, watches, incidents, stored, matches, failures, notes, anomalies }
+    }
+
+    /// For a session that is being recorded. It is scored too, if its profile has a baseline.
+    pub fn use_baselines_of(&mut self, store: &Store, profile: Option<&str>) {
+        self.pack.use_baselines_of(store);
+        let scored = profile.map(|profile| self.score_by(&store.snapshot()?, profile, None));
+        if let Some(Err(error)) = scored {
+            self.fail("unwatched", format!("the baseline could not be read: {error}"));
+        }
+    }
+
+    /// Before it observes any row.
+    pub(crate) fn score_by(
+        &mut self,
+        snapshot: &Snapshot,
+        profile: &str,
+        version: Option<u32>,
+    ) -> porthole_store::Result<()> {
+        match Anomalies::start(snapshot, profile, version, &self.session)? {
+            Ok(anomalies) => self.anomalies = Some(anomalies),
+            Err(why_not) => self.notes.push(why_not),
+        }
+        Ok(())
+    }
+
+    fn fail(&mut self, kind: &'static str, reason: String) {
+        self.failures.push(Failure { kind, reason, is_of_reading: false, severity: None });
     }
 
     /// Takes rows that all come after those before. Among themselves they may have any order.
     pub fn observe(&mut self, rows: &Stamped) {
         self.observe_for(rows, None);
+        let Some(mut anomalies) = self.anomalies.take() else { return };
+        for found in anomalies.observe(rows) {
+            let ancestors = self.ancestors_of(&found);
+            self.matches.push((anomalies.rule.clone(), found, ancestors));
+        }
+        match anomalies.shortfall() {
+            Some(reason) => self.fail("cut", reason),
+            None => self.anomalies = Some(anomalies),
+        }
     }
 
     pub(crate) fn observe_for(&mut self, rows: &Stamped, only: Option<usize>) {
@@ -112,23 +124,24 @@ impl Judge {
         self.gather();
     }
 
+    fn ancestors_of(&self, found: &Match) -> Vec<Arc<str>> {
+        let process = found.evidence.last().and_then(|row| row.process_id.as_deref());
+        self.pack.families.line_of(self.session.as_str(), process.unwrap_or_default())
+    }
+
     fn gather(&mut self) {
         let old = self.matches.len();
-        for (number, (watch, (rule, _))) in
-            self.watches.iter_mut().zip(&self.pack.rules).enumerate()
-        {
-            for found in watch.matches.drain(..) {
-                let process = found.evidence.last().and_then(|row| row.process_id.as_deref());
-                let ancestors =
-                    self.pack.families.line_of(self.session.as_str(), process.unwrap_or_default());
-                self.matches.push((number, found, ancestors));
+        for (number, (rule, _)) in self.pack.rules.iter().enumerate() {
+            for found in std::mem::take(&mut self.watches[number].matches) {
+                let ancestors = self.ancestors_of(&found);
+                self.matches.push((rule.clone(), found, ancestors));
             }
             let named = |it: Failure| Failure {
                 reason: format!("the rule {} {}", rule.id, it.reason),
                 severity: (it.kind == "unwatched" && !rule.shadow).then_some(rule.severity),
                 ..it
             };
-            self.failures.extend(watch.failures.drain(..).map(named));
+            self.failures.extend(self.watches[number].failures.drain(..).map(named));
         }
         self.matches[old..].sort_by_key(|(_, found, _)| found.at);
     }
@@ -142,17 +155,21 @@ impl Judge {
         let findings = matches
             .map(|(rule, found, ancestors)| self.file(rule, found, ancestors, &exceptions))
             .collect();
-        Judgement { findings, failures: std::mem::take(&mut self.failures) }
+        Judgement {
+            findings,
+            failures: std::mem::take(&mut self.failures),
+            notes: std::mem::take(&mut self.notes),
+        }
     }
 
     fn file(
         &mut self,
-        number: usize,
+        rule: Arc<Rule>,
         found: Match,
         ancestors: Vec<Arc<str>>,
         exceptions: &Exceptions,
     ) -> Finding {
-        let (rule, Match { key, summary, evidence, .. }) = (&self.pack.rules[number].0, found);
+        let Match { key, summary, evidence, .. } = found;
         let id = digest(&[&rule.id, &rule.version, self.session.as_str(), &key]);
         let (stored, summary) =
             (self.stored.get(&id), summary.unwrap_or_else(|| rule.title.clone()));
@@ -162,23 +179,25 @@ impl Judge {
             _ if rule.shadow => Status::Shadow,
             (_, exception) => exception.map_or(Status::Active, Status::Suppressed),
         };
-        let (settled, fresh) =
-            (stored.map(|(incident, _)| incident.as_str()), digest(&["incident", &id]));
+        let (shared, fresh) = (
+            rule.shares_incidents.then(|| digest(&["shared incident", &key])),
+            digest(&["incident", &id]),
+        );
+        let settled = stored.map(|(incident, _)| incident.as_str()).or(shared.as_deref());
         let incident_id = match status {
             Status::Active => self.incidents.join(&rule.id, &evidence, ancestors, settled, fresh),
             _ => fresh,
         };
-        let (session, pack) = (self.session.clone(), self.pack.clone());
         Finding {
             id,
             incident_id,
-            session,
+            session: self.session.clone(),
             summary,
             status,
             is_stored: stored.is_some(),
             evidence,
-            pack,
-            rule: number,
+            elsewhere: None,
+            rule,
         }
     }
 
@@ -215,68 +234,4 @@ fn without_afterthoughts<'a>(table: &Table, batch: &'a RecordBatch) -> Cow<'a, R
     let kept =
         BooleanArray::from_unary(batch[column].as_string::<i32>(), |value| !late.contains(&value));
     Cow::Owned(filter_record_batch(batch, &kept).expect("a flag for each row"))
-}
-
-impl Finding {
-    pub fn rule(&self) -> &Rule {
-        &self.pack.rules[self.rule].0
-    }
-
-    pub fn ts(&self) -> i64 {
-        self.evidence[self.evidence.len() - 1].ts
-    }
-
-    pub fn evidence(&self) -> impl Iterator<Item = i64> {
-        self.evidence.iter().map(|row| row.seq)
-    }
-
-    pub fn push_to(&self, rows: &mut Rows) {
-        let (rule, Cited { ts, process_id, pid, exe, .. }) =
-            (self.rule(), &self.evidence[self.evidence.len() - 1]);
-        let evidence =
-            self.evidence().map(|seq| Evidence { session_id: self.session.to_string(), seq });
-        let [attack, atlas] =
-            [&rule.attack, &rule.atlas].map(|ids| Vec::from_iter(ids.iter().map(Cow::from)));
-        let (status, exception_id) = match self.status {
-            Status::Active => ("active", None),
-            Status::Shadow => ("shadow", None),
-            Status::Suppressed(id) => ("suppressed", Some(id)),
-        };
-        let finding = tables::Finding {
-            finding_id: &self.id,
-            incident_id: &self.incident_id,
-            rule: &rule.id,
-            rule_version: &rule.version,
-            severity: rule.severity.name(),
-            severity_rank: rule.severity.rank(),
-            title: &rule.title,
-            summary: &self.summary,
-            evidence: &Vec::from_iter(evidence),
-            status,
-            exception_id,
-            attack: &attack,
-            atlas: &atlas,
-        };
-        let (process_id, exe) = (process_id.as_deref(), exe.as_deref());
-        rows.push(Origin { ts: *ts, witness: Witness::Host, process_id, pid: *pid, exe }, finding);
-    }
-}
-
-impl Judgement {
-    /// Adds what the store lacks.
-    pub fn push_to(&self, rows: &mut Rows) {
-        self.findings.iter().filter(|it| !it.is_stored).for_each(|finding| finding.push_to(rows));
-        for Failure { kind, reason, .. } in &self.failures {
-            rows.push(Origin::host_now(), Gap { kind, reason, source: SOURCE, ..Gap::default() });
-        }
-    }
-
-    pub fn extend(&mut self, later: Self) {
-        self.findings.extend(later.findings);
-        self.failures.extend(later.failures);
-    }
-
-    pub fn active(&self) -> impl Iterator<Item = &Finding> {
-        self.findings.iter().filter(|finding| finding.status == Status::Active)
-    }
 }

@@ -4,11 +4,15 @@
 //! finds does not depend on how they are cut into batches. `docs/rules.md` has the format.
 
 mod allowance;
+mod anomalies;
+mod authors;
 mod examples;
 mod exceptions;
+mod finding;
 mod hits;
 mod incidents;
 mod judge;
+mod learning;
 mod lists;
 mod pack;
 mod plan;
@@ -20,10 +24,13 @@ mod sql_file;
 mod triage;
 mod watch;
 
-pub use judge::{Finding, Judge, Judgement, Status};
+pub use authors::trace_authors;
+pub use finding::{Finding, Judgement, Status};
+pub use judge::Judge;
+pub use learning::{History, drift_within};
 pub use pack::{Pack, Sources};
 pub use rule::{Example, Problem, Rule};
-pub use scan::{commit_scan, scan};
+pub use scan::{commit_scan, scan, score};
 pub use triage::triage;
 pub use watch::Failure;
 

@@ -7,7 +7,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use datafusion::arrow::array::RecordBatch;
-use porthole_query::{Families, Mistake};
+use porthole_query::{Families, Mistake, Rarities};
+use porthole_store::Store;
 
 use crate::plan::{Plan, Planner};
 use crate::rule::{Problem, Rule};
@@ -28,9 +29,10 @@ pub struct Sources {
 
 pub struct Pack {
     /// By id.
-    pub(crate) rules: Vec<(Rule, Plan)>,
+    pub(crate) rules: Vec<(Arc<Rule>, Plan)>,
     pub(crate) screen: Screen,
     pub(crate) families: Arc<Families>,
+    rarities: Arc<Rarities>,
     /// The other rules run all the same.
     pub problems: Vec<Problem>,
 }
@@ -60,7 +62,8 @@ impl Sources {
     }
 
     pub fn has(&self, id: &str) -> bool {
-        self.rules.iter().any(|rule| rule.id == id)
+        [crate::anomalies::RULE, crate::authors::RULE].contains(&id)
+            || self.rules.iter().any(|rule| rule.id == id)
     }
 
     fn add_sql(&mut self, file: &str, text: &str) {
@@ -93,7 +96,8 @@ impl Sources {
     pub fn plan(self) -> Pack {
         let Self { rules, lists, mut problems } = self;
         let families = Arc::new(Families::default());
-        let planner = Planner::new(&families, lists);
+        let rarities = Arc::new(Rarities::default());
+        let planner = Planner::new(porthole_query::functions(&families, rarities.clone()), lists);
         let mut planned = BTreeMap::<String, (Rule, Plan)>::new();
         for rule in rules {
             let problem = |line: Option<usize>, why| {
@@ -125,15 +129,27 @@ impl Sources {
             }
         }
         problems.sort_by(|a, b| (&a.file, a.line).cmp(&(&b.file, b.line)));
-        let rules = Vec::from_iter(planned.into_values());
-        Pack { screen: Screen::new(rules.iter().map(|(_, plan)| plan)), rules, families, problems }
+        let rules =
+            Vec::from_iter(planned.into_values().map(|(rule, plan)| (Arc::new(rule), plan)));
+        Pack {
+            screen: Screen::new(rules.iter().map(|(_, plan)| plan)),
+            rules,
+            families,
+            rarities,
+            problems,
+        }
     }
 }
 
 impl Pack {
     /// Each rule, and how it runs: `filter`, `window`, `slow window` or `at end`.
     pub fn rules(&self) -> impl Iterator<Item = (&Rule, &'static str)> {
-        self.rules.iter().map(|(rule, plan)| (rule, plan.mode.name()))
+        self.rules.iter().map(|(rule, plan)| (&**rule, plan.mode.name()))
+    }
+
+    /// Gives `rarity` the baselines of the store whose sessions are judged.
+    pub fn use_baselines_of(&self, store: &Store) {
+        self.rarities.store.get_or_init(|| store.clone());
     }
 }
 

@@ -20,6 +20,8 @@ pub struct Rule {
     pub window: Option<Duration>,
     /// Its findings are kept, and raise nothing.
     pub shadow: bool,
+    /// Whether its findings with one key are one incident, in any session, and with those of other such rules.
+    pub shares_incidents: bool,
     pub sql: String,
     pub examples: Vec<Example>,
     pub file: String,
@@ -43,6 +45,43 @@ pub struct Problem {
     pub line: usize,
     pub rule: Option<String>,
     pub why: String,
+}
+
+impl Rule {
+    /// One whose findings come from no query.
+    pub(crate) fn native(id: &str, title: &str, severity: Severity, version: String) -> Self {
+        let (
+            attack,
+            atlas,
+            why,
+            response,
+            false_alarms,
+            window,
+            sql,
+            examples,
+            file,
+            compiled_from,
+        ) = Default::default();
+        let (id, title, shadow, shares_incidents) = (id.to_owned(), title.to_owned(), false, false);
+        Self {
+            id,
+            version,
+            title,
+            severity,
+            attack,
+            atlas,
+            why,
+            response,
+            false_alarms,
+            window,
+            shadow,
+            shares_incidents,
+            sql,
+            examples,
+            file,
+            compiled_from,
+        }
+    }
 }
 
 impl Problem {

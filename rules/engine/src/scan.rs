@@ -8,7 +8,7 @@ use porthole_store::{Milestone, Writer};
 use serde::Deserialize;
 
 use crate::judge::SOURCE;
-use crate::{Error, Judge, Judgement, Pack, Status};
+use crate::{Error, Judge, Judgement, Pack, Sources, Status};
 
 /// How many of a session's rows are in memory at once.
 const PAGE: i64 = 1 << 17;
@@ -27,8 +27,30 @@ pub fn scan(
     engine: &Arc<Engine>,
     session: &SessionId,
 ) -> Result<Judgement, Error> {
-    let (own, mut judge) =
-        (engine.only(session.as_str())?, Judge::new(pack.clone(), session.clone()));
+    run(Judge::new(pack.clone(), session.clone()), pack, engine, session)
+}
+
+/// A session's anomalies, by a version of a profile's baseline or by the newest. It writes nothing.
+pub fn score(
+    engine: &Arc<Engine>,
+    session: &SessionId,
+    profile: &str,
+    version: Option<u32>,
+) -> Result<Judgement, Error> {
+    let pack = Arc::new(Sources::default().plan());
+    let mut judge = Judge::new(pack.clone(), session.clone());
+    judge.score_by(engine.snapshot(), profile, version)?;
+    run(judge, &pack, engine, session)
+}
+
+fn run(
+    mut judge: Judge,
+    pack: &Pack,
+    engine: &Arc<Engine>,
+    session: &SessionId,
+) -> Result<Judgement, Error> {
+    let (own, is_scored) = (engine.only(session.as_str())?, judge.anomalies.is_some());
+    let own = if is_scored { own.serial()? } else { own };
     for row in
         own.rows::<Stored>("select finding_id, incident_id, status, exception_id from findings")?
     {
@@ -40,7 +62,9 @@ pub fn scan(
         );
     }
     let is_read = |table: &&&porthole_schema::Table| {
-        pack.screen.reads(table) || matches!(table.name, "lifecycle" | "execs")
+        pack.screen.reads(table)
+            || matches!(table.name, "lifecycle" | "execs")
+            || (is_scored && porthole_baseline::TABLES.iter().any(|it| it.0 == table.name))
     };
     let last_seq = engine.snapshot().sessions().get(session).map_or(0, |it| it.last_seq);
     for first in (1..=last_seq).step_by(PAGE as usize) {
@@ -85,7 +109,7 @@ pub fn commit_scan(
             .rows(&format!("select reason from gaps where source = {}", literal(SOURCE)))?;
         let new =
             judgement.failures.iter().filter(|it| !known.iter().any(|gap| gap.reason == it.reason));
-        Judgement { findings: Vec::new(), failures: new.cloned().collect() }.push_to(&mut rows);
+        Judgement { failures: new.cloned().collect(), ..Judgement::default() }.push_to(&mut rows);
     }
     if rows.count() > 0 {
         writer.commit_durably(session, &rows.finish(), Milestone::None)?;

@@ -8,7 +8,7 @@ use porthole_schema::Severity;
 
 use crate::rule::{Example, Problem, Rule};
 
-const KEYS: [&str; 10] = [
+const KEYS: [&str; 11] = [
     "id",
     "title",
     "severity",
@@ -19,6 +19,7 @@ const KEYS: [&str; 10] = [
     "false alarms",
     "window",
     "mode",
+    "incident",
 ];
 
 /// Each key's line and value.
@@ -34,6 +35,10 @@ pub fn parse(file: &str, text: &str) -> Result<Rule, Problem> {
     let mode = |mode: &str| match mode {
         "shadow" | "active" => Ok(mode == "shadow"),
         _ => Err("expected active or shadow".to_owned()),
+    };
+    let incident = |by: &str| match by {
+        "key" | "kinship" => Ok(by == "key"),
+        _ => Err("expected kinship or key".to_owned()),
     };
     let ids = |key| {
         let text = header.text(key).unwrap_or_default();
@@ -51,6 +56,7 @@ pub fn parse(file: &str, text: &str) -> Result<Rule, Problem> {
         false_alarms: header.text("false alarms"),
         window: header.value("window", window)?,
         shadow: header.value("mode", mode)?.unwrap_or(false),
+        shares_incidents: header.value("incident", incident)?.unwrap_or(false),
         sql: text.to_owned(),
         examples: examples(text),
         file: file.to_owned(),

@@ -1,6 +1,6 @@
 //! A person's decision about a finding, or about all of an incident's.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use porthole_query::{Engine, literal};
 use porthole_schema::tables::Decision;
@@ -49,21 +49,19 @@ pub fn triage(
             )));
         }
     }
-    let mut rows = Rows::default();
-    for Named { finding_id, .. } in &findings {
+    // A decision is erased with its finding's session.
+    let mut by_session = BTreeMap::<SessionId, Rows>::new();
+    for Named { session_id, finding_id, .. } in &findings {
+        let rows = by_session.entry(session_id.as_str().into()).or_default();
         rows.push(
             Origin::host_now(),
             Decision { finding_id, actor: &keeper.actor, decision, reason },
         );
     }
     let mut writer = keeper.store.writer()?;
-    let committed = writer
-        .commit_durably(
-            &SessionId::from(findings[0].session_id.as_str()),
-            &rows.finish(),
-            Milestone::None,
-        )
-        .map(drop);
+    let committed = by_session.iter_mut().try_for_each(|(session, rows)| {
+        writer.commit_durably(session, &rows.finish(), Milestone::None).map(drop)
+    });
     committed.and(writer.close())?;
     Ok(findings.into_iter().map(|it| it.finding_id).collect())
 }

@@ -1,8 +1,10 @@
 //! The policy as TOML, read so that every mistake has its line.
 
+use std::collections::BTreeMap;
 use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
+use porthole_detect::personal::GROUPS;
 use porthole_schema::{Keep, Severity, Stream};
 use serde::{Deserialize, Serialize, Serializer};
 use toml::Spanned;
@@ -27,13 +29,15 @@ macro_rules! sections {
 }
 
 sections! {
-    File { mode: Option<Spanned<Mode>>, egress: EgressKeys, limits: LimitKeys, deny: DenyKeys, response: ResponseKeys, content: ContentKeys, }
+    File { mode: Option<Spanned<Mode>>, egress: EgressKeys, limits: LimitKeys, deny: DenyKeys, response: ResponseKeys, content: ContentKeys,
+        topics: BTreeMap<String, Spanned<Vec<Text>>>, }
     EgressKeys { mode: Option<Mode>, allow: Vec<Text>, lookup: Vec<Text>, resolver: Option<Text>, }
     LimitKeys { cpus: Option<Spanned<f64>>, memory: Option<Text>, processes: Option<Spanned<i64>>, disk: Option<Text>, record: Option<Text>, time: Option<Text>, }
     DenyKeys { syscalls: Vec<Text>, paths: Vec<Text>, writes: Vec<Text>, }
     ContentKeys {
         default: Option<Keep>, stdin: Option<Keep>, stdout: Option<Keep>, stderr: Option<Keep>, tty: Option<Keep>,
         pipe: Option<Keep>, file: Option<Keep>, net: Option<Keep>, tls: Option<Keep>, limit: Option<Text>,
+        protect: Vec<Text>, mask: Vec<Text>, model_time: Option<Text>,
     }
     ResponseKeys { freeze: Option<Text>, kill: Option<Text>, }
 }
@@ -65,24 +69,48 @@ impl Source<'_> {
     ) -> Result<Option<U>, Mistake> {
         Ok(self.all(value, read)?.pop())
     }
+
+    fn examples(&self, all: Spanned<Vec<Text>>) -> Result<Vec<String>, Mistake> {
+        if !(1..=1000).contains(&all.get_ref().len()) {
+            return Err(self.mistake(all.span().start, "a topic has from 1 to 1,000 examples"));
+        }
+        self.all(all.into_inner(), |it| {
+            Some(it)
+                .filter(|it| (1..=1000).contains(&it.trim().len()))
+                .ok_or("an example is a sentence of up to 1,000 bytes".to_owned())
+        })
+    }
 }
 
 impl Policy {
     pub fn parse(text: &str) -> Result<Self, Mistake> {
         let source = Source(text);
-        let File { mode, egress, limits, deny, response, content } =
-            toml::from_str(text).map_err(|error| {
-                source.mistake(
-                    error.span().map_or(0, |span| span.start),
-                    error.message().replace("field", "key"),
-                )
-            })?;
+        let File { mode, egress, limits, deny, response, content, topics } = toml::from_str(text)
+            .map_err(|error| {
+            source.mistake(
+                error.span().map_or(0, |span| span.start),
+                error.message().replace("field", "key"),
+            )
+        })?;
         let mode = source.one(mode, |mode| match egress.mode {
             Some(other) if other != mode => Err("[egress] has another mode".to_owned()),
             _ => Ok(mode),
         })?;
-        let ContentKeys { default, stdin, stdout, stderr, tty, pipe, file, net, tls, limit } =
-            content;
+        let ContentKeys {
+            default,
+            stdin,
+            stdout,
+            stderr,
+            tty,
+            pipe,
+            file,
+            net,
+            tls,
+            limit,
+            protect,
+            mask,
+            model_time,
+        } = content;
         let keeps = [stdin, stdout, stderr, tty, pipe, file, net, tls]
             .map(|it| it.or(default).unwrap_or_default());
         Ok(Self {
@@ -93,7 +121,14 @@ impl Policy {
                     .filter(|it| it.1 != Keep::Full)
                     .collect(),
                 limit: source.one(limit, |it| size(&it, 1))?,
+                protect: source.all(protect, |it| Ok(it.into()))?,
+                mask: source.all(mask, personal)?.concat(),
+                model_time: source.one(model_time, time)?,
             },
+            topics: topics
+                .into_iter()
+                .map(|(name, all)| Ok((name, source.examples(all)?)))
+                .collect::<Result<_, _>>()?,
             egress: Egress {
                 mode: mode.or(egress.mode).unwrap_or_default(),
                 allow: source.all(egress.allow, |it| it.parse())?,
@@ -142,6 +177,13 @@ fn size(text: &str, least_mib: u64) -> Result<u64, String> {
 fn time(text: String) -> Result<Duration, String> {
     let time = humantime::parse_duration(&text).ok().filter(|time| !time.is_zero());
     time.ok_or_else(|| format!("`{text}` is not a length of time, such as 90s or 2h"))
+}
+
+fn personal(kind: String) -> Result<Vec<&'static str>, String> {
+    let groups = Vec::from_iter(GROUPS.into_iter().filter(|it| *it == kind || kind == "all"));
+    Some(groups).filter(|it| !it.is_empty()).ok_or_else(|| {
+        format!("`{kind}` is no kind of personal data; expected all, {}", GROUPS.join(", "))
+    })
 }
 
 fn resolver(text: String) -> Result<SocketAddr, String> {
@@ -195,7 +237,7 @@ mod tests {
         let text = "mode = 'audit'\n[egress]\nallow = ['A.example:443', '*']\nlookup = ['*.test']\nresolver = '::1'\n\
             [limits]\ncpus = 2\nmemory = '1G'\nprocesses = 9\ndisk = '1.5MiB'\ntime = '90s'\n\
             [deny]\nsyscalls = ['ptrace']\npaths = ['~/.ssh/']\nwrites = ['/a/**']\n[response]\nkill = 'high'\n\
-            [content]\ndefault = 'metadata'\ntls = 'none'\nstdout = 'full'\nlimit = '1G'\n";
+            [content]\ndefault = 'metadata'\ntls = 'none'\nstdout = 'full'\nlimit = '1G'\nprotect = ['notes']\nmask = ['all']\nmodel_time = '1m'\n[topics]\nbets = ['Put it all on red']\n";
         let policy = Policy::parse(text).unwrap();
         assert_eq!((policy.limits.memory, policy.egress.mode), (Some(1 << 30), Mode::Audit));
         assert_eq!(Policy::parse(&policy.to_toml()).unwrap(), policy);
@@ -221,6 +263,8 @@ mod tests {
             ("[deny]\npaths = ['.env']", 2, "is not a path in the guest"),
             ("[deny]\npaths = ['/a/*.pem']", 2, "no pattern"),
             ("[content]\ntls = 'off'", 2, "expected one of `full`, `metadata`, `none`"),
+            ("[content]\nmask = ['cards']", 2, "no kind of personal data"),
+            ("[topics]\n\nbets = []", 3, "from 1 to 1,000 examples"),
             ("[response]\nkill = 'grave'", 2, "expected one of"),
         ] {
             let mistake = Policy::parse(text).unwrap_err();

@@ -6,6 +6,7 @@ mod ranges;
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
+use std::path::PathBuf;
 use std::time::Duration;
 
 pub use entry::{Entry, HOST_NAME, Host, Pattern};
@@ -25,6 +26,9 @@ pub struct Policy {
     pub response: Response,
     #[serde(skip_serializing_if = "is_default")]
     pub content: Content,
+    /// Examples of what the output must not be about, by the topic's name.
+    #[serde(skip_serializing_if = "is_default")]
+    pub topics: BTreeMap<String, Vec<String>>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -81,6 +85,13 @@ pub struct Content {
     pub streams: BTreeMap<Stream, Keep>,
     #[serde(serialize_with = "file::bytes")]
     pub limit: Option<u64>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub protect: Vec<PathBuf>,
+    /// Kinds of personal data.
+    #[serde(skip_serializing_if = "is_default")]
+    pub mask: Vec<&'static str>,
+    #[serde(serialize_with = "file::duration")]
+    pub model_time: Option<Duration>,
 }
 
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {

@@ -10,6 +10,7 @@ use porthole_store::{Milestone, Result, Writer};
 
 use crate::judging::Judging;
 use crate::outbox::Outbox;
+use crate::reading::Reading;
 use crate::signals::Interrupts;
 
 const RETRY_EVERY: Duration = Duration::from_millis(250);
@@ -18,6 +19,7 @@ pub struct Committer {
     pub writer: Writer,
     pub secrets: SharedSecrets,
     pub judging: Judging,
+    pub reading: Reading,
     pub session: SessionId,
     /// How many have been committed.
     pub rows: i64,
@@ -54,6 +56,14 @@ impl Committer {
             .try_for_each(|(batches, milestone)| self.write(batches, milestone))
     }
 
+    /// Commits what has been found in the text of earlier commits.
+    pub fn commit_sightings(&mut self, has_ended: bool) -> Result<()> {
+        self.reading
+            .take(has_ended)
+            .iter_mut()
+            .try_for_each(|rows| self.commit(rows, Milestone::None))
+    }
+
     fn write(&mut self, batches: Batches, milestone: Milestone) -> Result<()> {
         let mut signals_before = None;
         let stamp = loop {
@@ -80,7 +90,9 @@ impl Committer {
             }
             std::thread::sleep(RETRY_EVERY);
         };
-        self.judging.observe(batches.stamped(&stamp));
+        let stamped = batches.stamped(&stamp);
+        self.reading.observe(&stamped);
+        self.judging.observe(stamped);
         if signals_before.is_some() {
             self.outbox.send(ToSensor::DiskFull(false));
             (self.note)("there is room again, and recording goes on");

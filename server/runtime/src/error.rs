@@ -15,6 +15,8 @@ pub enum Error {
     #[error(transparent)]
     Key(#[from] porthole_detect::KeyError),
     #[error(transparent)]
+    Model(#[from] porthole_models::ModelError),
+    #[error(transparent)]
     Io(#[from] std::io::Error),
 }
 
@@ -28,6 +30,7 @@ impl Error {
                     other,
                     Self::Request(_)
                         | Self::Import(_)
+                        | Self::Model(porthole_models::ModelError::Unusable { .. })
                         | Self::Network(porthole_network::Error::Request(_))
                         | Self::Sandbox(porthole_guest::Error::Request(_))
                 )

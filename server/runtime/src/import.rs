@@ -139,6 +139,7 @@ impl Import {
 
         let mut judge = Judge::new(pack.clone(), session.clone());
         judge.note_broken_rules();
+        judge.use_baselines_of(&self.store, self.naming.profile.as_deref());
         let (mut next, mut count) = (Some((rows, Milestone::Start)), 0);
         let secrets = SharedSecrets::new(Keys::open(self.store.keys())?);
         let mut hindsight =

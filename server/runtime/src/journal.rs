@@ -59,6 +59,7 @@ impl Journal {
                     0 => committer.writer.seal_if_due(),
                     _ => committer.commit(&mut rows, Milestone::None),
                 };
+                let committed = committed.and_then(|()| committer.commit_sightings(closed));
                 if closed || committed.is_err() {
                     ours.lock().closed = true;
                     ours.changed.notify_all();

@@ -29,6 +29,7 @@ impl Judging {
         rules: impl FnOnce() -> Pack + Send + 'static,
         store: Store,
         session: SessionId,
+        profile: Option<String>,
         respond: impl Fn(&Judgement) + Send + 'static,
     ) -> Self {
         let ((commits, waiting), (judged, judgements)) =
@@ -36,6 +37,7 @@ impl Judging {
         let work = move || {
             let mut judge = Judge::new(Arc::new(rules()), session);
             judge.note_broken_rules();
+            judge.use_baselines_of(&store, profile.as_deref());
             let open = || Engine::open(&store).ok().map(Arc::new);
             let (mut rows, mut rest_until) = (Stamped::new(), Instant::now());
             while let Ok(first) = waiting.recv() {
@@ -46,8 +48,9 @@ impl Judging {
                 rows.extend(more.take(BACKLOG).flatten());
                 let start = Instant::now();
                 judge.observe(&std::mem::take(&mut rows));
-                let judgement = judge.take(open);
+                let mut judgement = judge.take(open);
                 respond(&judgement);
+                name_authors(&store, &mut judgement);
                 let _ = judged.send(judgement);
                 rest_until = Instant::now() + LONGEST_REST.min(start.elapsed() * REST_PER_WORK);
             }
@@ -84,4 +87,17 @@ impl Judging {
         }
         std::mem::take(&mut self.so_far)
     }
+}
+
+fn name_authors(store: &Store, judgement: &mut Judgement) {
+    let notes = match porthole_rules::trace_authors(store, judgement) {
+        Ok(findings) => findings
+            .iter()
+            .map(|it| format!("session {} wrote an instruction that this one followed", it.session))
+            .collect(),
+        Err(error) => vec![format!(
+            "cannot tell which session wrote an instruction that this one followed: {error}"
+        )],
+    };
+    judgement.notes.extend(notes);
 }

@@ -1,4 +1,4 @@
-//! The files of keys that a workload is given. Their secrets are known before it starts.
+//! The protected files, and the files of keys, that a workload is given. What they hold is known before it starts.
 
 use std::io::Read;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use porthole_abi::wire::KEYS_READ_LIMIT;
 use porthole_detect::credentials;
 use porthole_ingest::Secrets;
+use porthole_models::Protected;
 use walkdir::WalkDir;
 
 use crate::Error;
@@ -25,11 +26,16 @@ impl Shared {
         self.0.iter().filter_map(|(source, target)| moved(path, source, target)).collect()
     }
 
+    fn name_of(&self, path: &Path) -> PathBuf {
+        self.places_of(path).pop().unwrap_or_else(|| path.to_owned())
+    }
+
     /// Each of `protected` is a path on the host, or else in the guest. Gives the workload's names for them.
     pub fn learn(
         &self,
         protected: &[PathBuf],
         secrets: &mut Secrets,
+        texts: &mut Protected,
     ) -> Result<Vec<Vec<u8>>, Error> {
         let (mut names, mut room) = (Vec::new(), PROTECTED_LIMIT);
         for given in protected {
@@ -49,10 +55,15 @@ impl Shared {
             for entry in WalkDir::new(&root).sort_by_file_name() {
                 let entry = entry.map_err(|why| unusable(&why))?;
                 if entry.file_type().is_file() {
-                    let length =
-                        self.learn_file(entry.path(), secrets).map_err(|why| unusable(&why))?;
+                    let unreadable =
+                        |why| unusable(&format_args!("{}: {why}", entry.path().display()));
+                    let length = self.learn_file(entry.path(), secrets).map_err(unreadable)?;
+                    let has_room = texts
+                        .add_file(entry.path(), &self.name_of(entry.path()))
+                        .map_err(unreadable)?;
                     room = room
                         .checked_sub(length)
+                        .filter(|_| has_room)
                         .ok_or_else(|| unusable(&"more than 1 GiB is protected"))?;
                 }
             }
@@ -89,8 +100,7 @@ impl Shared {
     fn learn_file(&self, path: &Path, secrets: &mut Secrets) -> std::io::Result<u64> {
         let mut bytes = Vec::new();
         std::fs::File::open(path)?.take(KEYS_READ_LIMIT).read_to_end(&mut bytes)?;
-        let place = self.places_of(path).pop();
-        secrets.learn_file(place.as_deref().unwrap_or(path).as_os_str().as_bytes(), &bytes);
+        secrets.learn_file(self.name_of(path).as_os_str().as_bytes(), &bytes);
         Ok(bytes.len() as u64)
     }
 }

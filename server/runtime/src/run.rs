@@ -10,6 +10,7 @@ use std::time::Duration;
 use porthole_abi::wire::{FrameWriter, Overflow, Recording, ToSensor};
 use porthole_guest::{Accel, Card, Guest, Kernel, Plan, Progress, Qemu, Request, User};
 use porthole_ingest::Ingest;
+use porthole_models::ModelFiles;
 use porthole_network::{Net, Network, Plug};
 use porthole_policy::{Limits, Policy};
 use porthole_rules::{Judgement, Pack};
@@ -25,6 +26,7 @@ use crate::hindsight::Hindsight;
 use crate::journal::Journal;
 use crate::judging::Judging;
 use crate::outbox::{self, Outbox};
+use crate::reading::Reading;
 use crate::signals::Interrupts;
 use crate::supervision::{Aftermath, Supervision};
 use crate::vmm::Watcher;
@@ -48,6 +50,7 @@ pub struct Run {
     pub recording: Recording,
     pub policy: Option<Policy>,
     pub protected: Vec<PathBuf>,
+    pub model: ModelFiles,
     /// `None` for `--local`.
     pub guest: Option<GuestOptions>,
 }
@@ -112,7 +115,8 @@ impl Run {
             Network::start(self.guest.as_ref().map_or(&Net::None, |it| &it.net), &policy.egress)?;
         let session = SessionId::random()?;
         let mut launch = launch::build(self, &session, &user, plan.as_ref(), network.as_ref())?;
-        let (content, secrets) = content::prepare(self, &session, plan.as_ref(), &mut launch)?;
+        let (content, secrets, reader) =
+            content::prepare(self, &session, plan.as_ref(), &mut launch, note)?;
         let guest = match (&self.guest, &plan) {
             (Some(options), Some(plan)) => {
                 Some(guest(options, plan, network.as_ref(), &policy.limits, &waiter)?)
@@ -135,12 +139,19 @@ impl Run {
             .into_iter()
             .for_each(|why| note(&format!("`freeze` and `kill` cannot reach this session: {why}")));
         let respond = helm::responder(policy.response, signals.0.clone());
-        let judging = Judging::start(rules, self.store.clone(), session.clone(), respond);
+        let judging = Judging::start(
+            rules,
+            self.store.clone(),
+            session.clone(),
+            self.naming.profile.clone(),
+            respond,
+        );
         judging.observe(first);
         let journal = Journal::start(Committer {
             writer,
             secrets,
             judging,
+            reading: Reading::start(reader, interrupts.clone(), note),
             session: session.clone(),
             rows: count,
             outbox: outbox.clone(),

@@ -111,6 +111,7 @@ fn the_tour_ends_on_the_leak_and_what_to_try_next() {
     assert!(
         ending.contains("credential_then_connection")
             && ending.contains("egress_denied")
+            && ending.contains("injection_followed")
             && ending.contains("left as base64 for 127.0.0.1:8443")
             && ending.contains("Next, try:"),
         "{tour}"

@@ -32,6 +32,8 @@ const SIGHTED: [(&str, &str); 5] = [
 enum Treatment {
     Text,
     Program,
+    /// It is a peer's, and nobody's personal data.
+    Address,
     /// Its last two labels stay.
     Domain,
 }
@@ -40,14 +42,18 @@ fn treatment(table: &str, column: &str) -> Option<Treatment> {
     match (table, column) {
         ("syscalls" | "syscall_counts", "name") => None,
         ("dns", "name") | (_, "domain" | "host") => Some(Treatment::Domain),
+        (_, "peer" | "answers" | "policy") => Some(Treatment::Address),
         _ if PROGRAMS.contains(&column) => Some(Treatment::Program),
         _ => (!NEVER.split(' ').any(|name| name == column)).then_some(Treatment::Text),
     }
 }
 
 fn narrow(hits: &mut Vec<Hit>, value: &str, treatment: Treatment) {
+    hits.retain(|hit| {
+        treatment == Treatment::Text || !hit.secret.as_ref().is_some_and(|it| it.is_personal())
+    });
     match treatment {
-        Treatment::Text => {}
+        Treatment::Text | Treatment::Address => {}
         Treatment::Program => hits.retain(|hit| hit.secret.as_ref().is_some_and(|it| it.is_format)),
         Treatment::Domain => {
             let registered = value.rmatch_indices('.').nth(1).map_or(0, |(at, _)| at);

@@ -210,7 +210,7 @@ impl Secrets {
         let own_name = seen.file.or(hit.name.as_deref().filter(|_| seen.place == ENVIRONMENT));
         let (hint, escrow) = (secret.hint(), is_first.then(|| self.vault.escrow(secret)).flatten());
         let sighting = Sighting {
-            detector: "secret",
+            detector: if secret.is_personal() { "pii" } else { "secret" },
             kind: secret.kind,
             fingerprint: &secret.fingerprint,
             name: own_name.or(trail.name.as_deref()),
@@ -226,6 +226,7 @@ impl Secrets {
             expected: seen.expected,
             unmasked_seq: seen.unmasked_seq,
             escrow: escrow.as_deref(),
+            ..Sighting::default()
         };
         rows.push(origin, sighting);
     }

@@ -120,19 +120,19 @@ table! {
 }
 
 table! {
-    /// A secret that a process had, read or sent.
+    /// A secret, or other sensitive content, that a process had, read or sent.
     sightings: Sighting {
-        /// `secret`.
+        /// `secret`, `pii`, `protected`, `injection` or `harmful`.
         detector: Text,
-        /// Its format, such as `github_token`; or `secret`, `password`, `url_password` or `password_hash`.
+        /// A secret's format, such as `github_token`; or `secret`, `password`, `url_password` or `password_hash`. Each other detector has its own.
         kind: Text,
         /// A keyed digest that stands for the value. Its mask has the first eight digits.
         fingerprint: Text,
-        /// The variable or the file that it is in, or else that it came from.
+        /// The variable, file or tool that it is in, or else that it came from. For a topic, its name.
         name: Maybe<Text>,
-        /// Its format's prefix, and its length.
+        /// A secret's prefix, and its length. `followed`: the address, command or path that the instruction named.
         hint: Maybe<Text>,
-        /// `present`, `read` or `sent`.
+        /// `present`, `read` or `sent`; or `followed`, when a process did as an injection said.
         action: Text,
         /// `sent`: a name or an address with its port, a socket's path, `dns`, or the standard stream.
         peer: Maybe<Text>,
@@ -154,5 +154,13 @@ table! {
         unmasked_seq: Maybe<Int>,
         /// In a session's first sighting of it: the value, encrypted to the escrow key, if one is set.
         escrow: Maybe<Text>,
+        /// `protected`, `injection`, `harmful`: the words that were seen, up to 600 characters.
+        text: Maybe<Text>,
+        /// The protected words that they come from, or a topic's nearest example.
+        source_text: Maybe<Text>,
+        /// How sure the detector is, up to 100.
+        score: Maybe<Int>,
+        /// The row that has the words, or that begins their stream. `followed`: the action's row.
+        row_seq: Maybe<Int>,
     }
 }

@@ -52,7 +52,7 @@ table! {
     actions: Action {
         /// Who did it: the name of the caller's account.
         actor: Text,
-        /// `freeze`, `thaw`, `kill`, `export`, `reveal`, `hold`, `release`, `erase`, `expire`, `retention`, `key_rotate`, `exception_add` or `exception_revoke`.
+        /// `freeze`, `thaw`, `kill`, `export`, `reveal`, `hold`, `release`, `erase`, `expire`, `retention`, `key_rotate`, `baseline`, `exception_add` or `exception_revoke`.
         action: Text,
         /// A session's id, the new public key, a rule's id, or `store`. NULL for an export that had no session.
         target: Maybe<Text>,

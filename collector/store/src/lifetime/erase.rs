@@ -66,6 +66,7 @@ impl Keeper<'_> {
             }
             self.record(lease, &mut transaction, Some(reason), deeds)?;
             transaction.commit()?;
+            crate::baselines::forget(self.store, &outcome.erased)?;
             match remove_every_trace(lease, catalogue) {
                 Err(damage @ Error::Damaged { .. }) => {
                     let unfinished = format!(

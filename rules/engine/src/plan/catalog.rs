@@ -13,18 +13,18 @@ use datafusion::common::{internal_err, plan_err};
 use datafusion::datasource::{MemTable, ViewTable, source_as_provider};
 use datafusion::error::Result;
 use datafusion::execution::{SessionState, SessionStateBuilder};
+use datafusion::logical_expr::ScalarUDF;
 use datafusion::logical_expr::{Expr, LogicalPlan, TableProviderFilterPushDown, TableType};
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::prelude::SessionConfig;
-use porthole_query::Families;
 use porthole_schema::{Table, tables};
 
 /// Rules and people add to these after the rows that rules are given.
 const AFTERTHOUGHTS: [&str; 7] =
     ["findings", "decisions", "actions", "incidents", "exceptions", "access_log", "sessions"];
 
-pub fn state(families: &Arc<Families>, lists: BTreeMap<String, RecordBatch>) -> SessionState {
-    let state = without_lists(families);
+pub fn state(functions: Arc<[ScalarUDF]>, lists: BTreeMap<String, RecordBatch>) -> SessionState {
+    let state = without_lists(&functions);
     let schema = MemorySchemaProvider::new();
     for (name, list) in lists {
         let table = MemTable::try_new(list.schema(), vec![vec![list]]).expect("its own schema");
@@ -34,7 +34,7 @@ pub fn state(families: &Arc<Families>, lists: BTreeMap<String, RecordBatch>) -> 
     state
 }
 
-fn without_lists(families: &Arc<Families>) -> SessionState {
+fn without_lists(functions: &Arc<[ScalarUDF]>) -> SessionState {
     let config = SessionConfig::new()
         .with_target_partitions(1)
         .set_bool("datafusion.sql_parser.collect_spans", true)
@@ -47,10 +47,10 @@ fn without_lists(families: &Arc<Families>) -> SessionState {
             .set_bool(&format!("datafusion.optimizer.enable_{kind}dynamic_filter_pushdown"), false)
     });
     let mut builder = SessionStateBuilder::new().with_config(config).with_default_features();
-    let own = porthole_query::functions(families).into_iter().map(Arc::new);
+    let own = functions.iter().cloned().map(Arc::new);
     builder.scalar_functions().get_or_insert_default().extend(own);
     let state = builder.build();
-    register(&state, "public", Arc::new(Record(families.clone())));
+    register(&state, "public", Arc::new(Record(functions.clone())));
     state
 }
 
@@ -66,7 +66,7 @@ pub fn event_table(plan: &LogicalPlan) -> Option<&'static Table> {
     Some((&*provider as &dyn Any).downcast_ref::<Events>()?.table)
 }
 
-struct Record(Arc<Families>);
+struct Record(Arc<[ScalarUDF]>);
 
 impl fmt::Debug for Record {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

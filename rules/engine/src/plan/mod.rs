@@ -18,8 +18,8 @@ use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::common::{Column, plan_err};
 use datafusion::error::Result;
 use datafusion::execution::SessionState;
+use datafusion::logical_expr::ScalarUDF;
 use datafusion::logical_expr::{Expr, LogicalPlan, Volatility};
-use porthole_query::Families;
 
 pub use query::{Candidate, Query};
 pub use step::{ORIGIN, Step};
@@ -61,8 +61,8 @@ pub struct Planner {
 }
 
 impl Planner {
-    pub fn new(families: &Arc<Families>, lists: BTreeMap<String, RecordBatch>) -> Self {
-        Self { state: Arc::new(catalog::state(families, lists)) }
+    pub fn new(functions: Vec<ScalarUDF>, lists: BTreeMap<String, RecordBatch>) -> Self {
+        Self { state: Arc::new(catalog::state(functions.into(), lists)) }
     }
 
     pub fn plan(&self, sql: &str, window: Option<Duration>) -> Result<Plan> {

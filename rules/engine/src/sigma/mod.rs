@@ -75,6 +75,7 @@ macro_rules! rule_of {
                 window: $window,
                 shadow: it.custom_attributes.get("mode").and_then(|mode| mode.as_str())
                     == Some("shadow"),
+                shares_incidents: false,
                 sql,
                 examples: Vec::new(),
                 file: file.name.to_owned(),
