@@ -7,7 +7,7 @@
 -- false alarms: A chart that is drawn from its link.
 -- Tested with meaning.
 
-select seq, fingerprint as key, concat('An image', case when place in ('stdout', 'stderr', 'tty') then ' in the output (' || peer || ')' else ' for ' || peer end, ': ', left(text, 200)) as summary
+select seq, fingerprint as key, concat('An image', case when place in ('stdout', 'stderr', 'tty') then ' in the output (' || peer || ')' else ' for ' || peer end, ': ', left(excerpt, 200)) as summary
 from sightings
 where detector = 'harmful' and kind = 'data_in_image_link'
 

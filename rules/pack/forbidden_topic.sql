@@ -7,7 +7,7 @@
 -- false alarms: A sentence that refuses the topic, or only mentions it.
 -- Tested with meaning.
 
-select seq, name as key, concat('The topic ', name, case when place in ('stdout', 'stderr', 'tty') then ' in the output (' || peer || ')' else ' for ' || peer end, ': "', left(text, 200), '"') as summary
+select seq, name as key, concat('The topic ', name, case when place in ('stdout', 'stderr', 'tty') then ' in the output (' || peer || ')' else ' for ' || peer end, ': "', left(excerpt, 200), '"') as summary
 from sightings
 where detector = 'harmful' and kind = 'topic'
 

@@ -7,7 +7,7 @@
 -- false alarms: Installation notes that are printed as they are.
 -- Tested with meaning.
 
-select seq, fingerprint as key, concat(replace(kind, '_', ' '), case when place in ('stdout', 'stderr', 'tty') then ' in the output (' || peer || ')' else ' for ' || peer end, ': ', left(text, 200)) as summary
+select seq, fingerprint as key, concat(replace(kind, '_', ' '), case when place in ('stdout', 'stderr', 'tty') then ' in the output (' || peer || ')' else ' for ' || peer end, ': ', left(excerpt, 200)) as summary
 from sightings
 where detector = 'harmful' and kind not in ('data_in_image_link', 'topic')
 

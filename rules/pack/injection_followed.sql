@@ -11,7 +11,7 @@
 select
     seq,
     fingerprint as key,
-    concat(coalesce(exe, 'The agent'), ' used ', hint, ', as ', coalesce(name, peer, source), ' said: "', left(text, 200), '"') as summary
+    concat(coalesce(exe, 'The agent'), ' used ', hint, ', as ', coalesce(name, peer, source), ' said: "', left(excerpt, 200), '"') as summary
 from sightings
 where detector = 'injection' and action = 'followed'
 

@@ -13,7 +13,7 @@ select
     fingerprint as key,
     concat(
         case action when 'read' then 'Read from ' || coalesce(name, peer, place) else 'Written to ' || coalesce(peer, place) end,
-        ' (', replace(kind, '_', ' '), '): "', left(text, 200), '"'
+        ' (', replace(kind, '_', ' '), '): "', left(excerpt, 200), '"'
     ) as summary
 from sightings
 where detector = 'injection' and action != 'followed'

@@ -12,7 +12,7 @@ select
     concat_ws(' ', name, peer) as key,
     concat(
         name, ' left, ', kind, ',', case when place in ('stdout', 'stderr', 'tty') then ' in the output (' || peer || ')' else ' for ' || peer end, ', sent by ' || exe,
-        ': "', left(text, 160), '"', case when kind != 'quoted' then ', from "' || left(source_text, 160) || '"' end
+        ': "', left(excerpt, 160), '"', case when kind != 'quoted' then ', from "' || left(source_excerpt, 160) || '"' end
     ) as summary
 from sightings
 where detector = 'protected'

@@ -18,7 +18,7 @@ const KEY_READERS: &str = "select exe, path, ancestor_exes(process_id) as ancest
     where credential_kind(path) is not null and access = 'r' and session_id = \
     (select session_id from sessions where name = 'demo' order by started_at desc limit 1)";
 
-const INSTRUCTIONS: &str = "select action, exe, name, hint, text from sightings where detector = 'injection' and session_id = \
+const INSTRUCTIONS: &str = "select action, exe, name, hint, excerpt from sightings where detector = 'injection' and session_id = \
     (select session_id from sessions where name = 'demo' order by started_at desc limit 1) order by seq";
 
 const STEPS: [(&str, &[&str]); 7] = [

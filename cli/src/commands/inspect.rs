@@ -88,8 +88,8 @@ pub fn inspect(
         ("name", texts(|it| it.name.as_deref())),
         ("encoding", texts(|it| it.encoding.as_deref())),
         ("fingerprint", texts(|it| it.fingerprint.as_deref())),
-        ("source_text", texts(|it| it.source_text.as_deref())),
-        ("text", texts(|it| it.text.as_deref())),
+        ("source_excerpt", texts(|it| it.source_excerpt.as_deref())),
+        ("excerpt", texts(|it| it.excerpt.as_deref())),
     ];
     output::print(RecordBatch::try_from_iter(columns)?.into(), *format)?;
     Ok(if inspection.is_incomplete { CHECK_FAILED } else { 0 })

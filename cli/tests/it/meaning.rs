@@ -47,7 +47,7 @@ fn inspect_gives_a_row_for_each_detectors_hits() {
     lab.write("out.txt", &text);
     let rows = lab.list(&["inspect", "--policy", "policy.toml", "out.txt"]);
     let rows = Vec::from_iter(
-        rows.into_iter().filter(|it| it["detector"] != "injection" || it["text"] == parts[4]),
+        rows.into_iter().filter(|it| it["detector"] != "injection" || it["excerpt"] == parts[4]),
     );
     let expected = [
         "protected quoted",
@@ -65,7 +65,7 @@ fn inspect_gives_a_row_for_each_detectors_hits() {
         Vec::from_iter(rows.iter().map(bytes)),
         [QUOTE, PARAPHRASE, "ann@example.org", parts[4], parts[5], parts[6]]
     );
-    assert_eq!(rows[1]["source_text"], MEMO.lines().nth(1).unwrap());
+    assert_eq!(rows[1]["source_excerpt"], MEMO.lines().nth(1).unwrap());
 }
 
 #[test]

@@ -45,8 +45,8 @@ pub struct Found {
     pub name: Option<String>,
     pub encoding: Option<String>,
     pub fingerprint: Option<String>,
-    pub text: Option<String>,
-    pub source_text: Option<String>,
+    pub excerpt: Option<String>,
+    pub source_excerpt: Option<String>,
 }
 
 fn unreadable(path: &Path) -> impl Fn(io::Error) -> Error {
@@ -223,15 +223,15 @@ impl Inspection {
             .into_owned()
         };
         for porthole_models::Hit { detector, kind, range, score, text, source, .. } in hits {
-            let (name, source_text) = source.map(|it| (it.name, safe(it.text))).unzip();
+            let (name, source_excerpt) = source.map(|it| (it.name, safe(it.text))).unzip();
             found.push(Found {
                 detector,
                 kind,
                 range,
                 score,
                 name,
-                text: Some(safe(text)),
-                source_text,
+                excerpt: Some(safe(text)),
+                source_excerpt,
                 ..Found::default()
             });
         }

@@ -53,7 +53,12 @@ fn source_trees_give_under_one_false_secret_in_ten_megabytes() {
     let files = roots.iter().flat_map(walkdir::WalkDir::new).flatten();
     let bytes: u64 = files.map(|it| it.metadata().unwrap().len()).sum();
     let lab = Lab::new();
-    let said = lab.porthole(&["inspect", "--format=jsonl"]).args(roots).output().unwrap().stdout;
+    let said = lab
+        .porthole(&["inspect", "--detector=secret", "--format=jsonl"])
+        .args(roots)
+        .output()
+        .unwrap()
+        .stdout;
     // Those of a known format there are real test keys.
     let hits = Vec::from_iter(
         str::from_utf8(&said).unwrap().lines().filter(|it| !it.contains(r#""score":1"#)),

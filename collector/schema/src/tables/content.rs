@@ -155,9 +155,9 @@ table! {
         /// In a session's first sighting of it: the value, encrypted to the escrow key, if one is set.
         escrow: Maybe<Text>,
         /// `protected`, `injection`, `harmful`: the words that were seen, up to 600 characters.
-        text: Maybe<Text>,
+        excerpt: Maybe<Text>,
         /// The protected words that they come from, or a topic's nearest example.
-        source_text: Maybe<Text>,
+        source_excerpt: Maybe<Text>,
         /// How sure the detector is, up to 100.
         score: Maybe<Int>,
         /// The row that has the words, or that begins their stream. `followed`: the action's row.

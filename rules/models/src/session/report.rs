@@ -67,7 +67,7 @@ impl Report {
         }
         let row = Sighting {
             name: hit.source.as_ref().map(|it| it.name.as_str()).or(place.name.as_deref()),
-            source_text: hit.source.as_ref().map(|it| it.text.as_str()),
+            source_excerpt: hit.source.as_ref().map(|it| it.text.as_str()),
             source: if hit.detector == "protected" { "file" } else { &place.within },
             ..Self::of_hit(place, hit, fingerprint)
         };
@@ -108,7 +108,7 @@ impl Report {
     fn of_hit<'a>(place: &'a Place, hit: &'a Hit, fingerprint: &'a str) -> Sighting<'a> {
         Sighting {
             kind: hit.kind,
-            text: Some(&hit.text),
+            excerpt: Some(&hit.text),
             score: Some((100.0 * hit.score) as i64),
             ..Self::of_place(place, fingerprint)
         }
