@@ -123,7 +123,7 @@ fn emit<const ROOM: usize>(copying: &mut Copying, length: u32) -> bool {
     if ROOM != 0 && waiting >= load(&SETTINGS.shed_at) {
         return false;
     }
-    let size = size_of::<Record<ROOM>>() as u64;
+    let (size, ts) = (size_of::<Record<ROOM>>() as u64, crate::record::now());
     // SAFETY: a `RingBuf` is its map's definition, and what it reserves is ours until it is submitted.
     unsafe {
         let ring = core::ptr::from_ref(&BULK).cast_mut().cast();
@@ -142,7 +142,7 @@ fn emit<const ROOM: usize>(copying: &mut Copying, length: u32) -> bool {
         copying.about.length = if is_read { length } else { 0 };
         record.content = copying.about;
         record.header.kind = kind::CONTENT;
-        stamp(&mut record.header, copying.process, copying.pid);
+        stamp(&mut record.header, copying.process, copying.pid, ts);
         helper::bpf_ringbuf_submit(
             core::ptr::from_mut(record).cast(),
             crate::record::wake_up(waiting, size, false),

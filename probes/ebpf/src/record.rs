@@ -204,7 +204,7 @@ impl Scratch {
     #[inline(never)]
     pub fn send(&mut self, ring: &RingBuf, lost: u32, is_urgent: bool) {
         let (process, pid) = (self.process, self.pid);
-        stamp(self.header(), process, pid);
+        stamp(self.header(), process, pid, now());
         let wake = wake_up(sound_alarm_if_filling(ring), self.length.into(), is_urgent);
         let length = bounded(load(&self.length), LAST_START + PIECE);
         // SAFETY: a `RingBuf` is its map's definition, and `length` is within `words`.
@@ -220,13 +220,20 @@ impl Scratch {
 }
 
 #[inline(always)]
-pub fn stamp(header: &mut Header, process: u64, pid: u32) {
+pub fn now() -> u64 {
+    // SAFETY: the helper has no preconditions.
+    unsafe { bpf_ktime_get_ns() }
+}
+
+/// `ts` must be from before the record took its place in a ring. The rings are merged by the time at
+/// each one's head, so a later one would hold back other processes' records behind it.
+#[inline(always)]
+pub fn stamp(header: &mut Header, process: u64, pid: u32, ts: u64) {
     header.process = process;
     header.pid = pid;
     header.thread = bpf_get_current_pid_tgid() as u32;
     header.drops = COUNTERS.get(counter::DROPS).map_or(0, |drops| *drops as u32);
-    // SAFETY: the helper has no preconditions.
-    header.ts = unsafe { bpf_ktime_get_ns() };
+    header.ts = ts;
 }
 
 /// Gives how many bytes wait in the ring.
