@@ -17,6 +17,8 @@ const PARAPHRASE: &str = "Dana Whitlock has blood cancer and is about to start t
 
 /// Prints its seconds and its peak memory, and gives the first and its output.
 fn measure(name: &str, command: &mut Command, peer: Option<f64>) -> Result<(f64, String)> {
+    // A child's peak starts from its parent's, so that is set back to what the parent has now.
+    std::fs::write("/proc/self/clear_refs", "5")?;
     let start = Instant::now();
     let mut child = command.stdout(Stdio::piped()).stderr(Stdio::null()).spawn()?;
     let output = std::io::read_to_string(child.stdout.take().context("it is piped")?)?;

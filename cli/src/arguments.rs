@@ -16,9 +16,12 @@ use crate::commands::inspect::InspectArguments;
 use crate::commands::lifetime::{EraseArguments, HoldCommand, RetentionArguments};
 use crate::commands::model::ModelCommand;
 use crate::commands::policy::{PolicyCommand, ResponseArguments};
+use crate::commands::replay::{CheckoutArguments, DiffArguments, ReplayArguments};
+use crate::commands::rerun::RerunArguments;
 use crate::commands::rules::RulesCommand;
 use crate::commands::run::RunArguments;
 use crate::commands::secrets::{EscrowCommand, SightingsArguments};
+use crate::commands::show::ShowArguments;
 use crate::commands::triage::{ExceptionCommand, TriageArguments};
 use crate::commands::verify::VerifyArguments;
 use crate::output::Format;
@@ -44,11 +47,15 @@ pub enum Command {
     /// List sessions, the oldest first
     Sessions(Listing),
     /// Tell what a session did
-    Show {
-        /// An id, the start of one, a name, `last`, or a bundle's file
-        #[arg(default_value = "last")]
-        session: String,
-    },
+    Show(ShowArguments),
+    /// Play a session's terminal, with its events beside it
+    Replay(ReplayArguments),
+    /// Restore a session's workspace, as it was at any point
+    Checkout(CheckoutArguments),
+    /// Compare two sessions, or two points of one
+    Diff(DiffArguments),
+    /// Run a session again in a new guest, and tell how the two differ
+    Rerun(Box<RerunArguments>),
     /// List what the rules found
     Findings {
         /// An id, the start of one, a name, or `last` [default: every session]
@@ -110,7 +117,7 @@ pub enum Command {
         #[arg(long, value_enum, default_value_t)]
         format: Format,
     },
-    /// Write an audit trail: a bundle that proves itself, a page, or a spreadsheet
+    /// Write an audit trail: a bundle that proves itself, a page, a spreadsheet or a terminal recording
     Export(Box<ExportArguments>),
     /// Check that the store, or a bundle, is whole and unchanged
     Verify(Box<VerifyArguments>),

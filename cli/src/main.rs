@@ -19,12 +19,13 @@ const WRONG_USAGE: u8 = 2;
 
 fn main() -> ExitCode {
     let arguments = Arguments::parse();
-    let is_run = matches!(arguments.command, Command::Run(_));
+    let is_run = matches!(arguments.command, Command::Run(_) | Command::Rerun(_));
     ExitCode::from(commands::dispatch(arguments).unwrap_or_else(|error| {
-        if error
-            .downcast_ref::<std::io::Error>()
-            .is_some_and(|error| error.kind() == ErrorKind::BrokenPipe)
-        {
+        let of_writing = match error.downcast_ref() {
+            Some(porthole_replay::Error::Io(error)) => Some(error),
+            _ => error.downcast_ref::<std::io::Error>(),
+        };
+        if of_writing.is_some_and(|error| error.kind() == ErrorKind::BrokenPipe) {
             return 0;
         }
         say(&format!("{error:#}"));
@@ -43,6 +44,12 @@ fn is_usage(error: &anyhow::Error) -> bool {
         other => !matches!(other, Unreadable(_)),
     };
     error.is::<values::Usage>()
+        || error.is::<porthole_workspace::RestoreError>()
+        || error.downcast_ref().is_some_and(|error| match error {
+            porthole_replay::Error::Request(_) => true,
+            porthole_replay::Error::Query(error) => of_query(error),
+            porthole_replay::Error::Store(_) | porthole_replay::Error::Io(_) => false,
+        })
         || error.is::<porthole_detect::KeyError>()
         || matches!(error.downcast_ref(), Some(porthole_models::ModelError::Unusable { .. }))
         || error.downcast_ref().is_some_and(porthole_runtime::Error::is_usage)

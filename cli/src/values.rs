@@ -3,13 +3,14 @@
 use std::fmt;
 use std::fs::File;
 use std::io::Read;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use chrono::{DateTime, NaiveDate, NaiveDateTime, NaiveTime, TimeDelta, Utc};
 use porthole_detect::{Keys, Place, Vault};
 use porthole_ledger::{Checkpoint, PublicKey};
 use porthole_policy::{Mistake, Policy, size};
+use porthole_replay::Point;
 use porthole_schema::text;
 
 /// A mistake that shows only once the options are taken together.
@@ -137,6 +138,33 @@ pub fn time(text: &str) -> Result<i64, String> {
     } else {
         i64::MAX
     }))
+}
+
+pub fn seq(text: &str) -> Result<i64, String> {
+    let seq = text.trim_start_matches('#').parse().ok().filter(|&seq| seq >= 0);
+    seq.ok_or_else(|| "expected the number of a row, its `seq`".to_owned())
+}
+
+pub fn point(text: &str) -> Result<Point, String> {
+    match (text, text.strip_prefix('+')) {
+        ("start", _) => Some(Point::Start),
+        ("end", _) => Some(Point::End),
+        (_, Some(length)) => duration(length).ok().map(Point::After),
+        // An age would be taken for a time from the start.
+        _ => seq(text).map(Point::Seq).or(time(text).map(Point::Time)).ok().filter(|it| matches!(it, Point::Seq(_)) || text.contains('-')),
+    }
+    .ok_or_else(|| "expected start, end, a row's number, a time such as 2026-03-01T09:30:00Z, or one from the start such as +90s".to_owned())
+}
+
+pub fn speed(text: &str) -> Result<f64, String> {
+    let speed = text.trim_end_matches('x').parse().ok().filter(|it| (0.01..=1e6).contains(it));
+    speed.ok_or_else(|| "expected a number from 0.01 to 1000000".to_owned())
+}
+
+pub fn placing(text: &str) -> Result<(PathBuf, PathBuf), String> {
+    let both = text.split_once('=').filter(|(path, file)| !path.is_empty() && !file.is_empty());
+    both.map(|(path, file)| (path.into(), file.into()))
+        .ok_or_else(|| "expected PATH=FILE".to_owned())
 }
 
 pub fn duration(text: &str) -> Result<Duration, String> {

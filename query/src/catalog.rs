@@ -12,13 +12,14 @@ use porthole_schema::tables;
 use porthole_store::Snapshot;
 
 use crate::scan::EventTable;
-use crate::views;
+use crate::{Narrowing, views};
 
 #[derive(Clone)]
 pub struct Catalog {
     pub snapshot: Arc<Snapshot>,
     /// Show only this session's rows.
     pub session: Option<String>,
+    pub narrowing: Arc<Narrowing>,
 }
 
 pub fn names() -> impl Iterator<Item = &'static str> {
@@ -57,7 +58,13 @@ impl SchemaProvider for Catalog {
             let is_kept = |(id, last): (&str, i64)| {
                 col("session_id").not_eq(lit(id)).or(col("seq").gt(lit(last)))
             };
-            let conditions = self.snapshot.lingering(table).into_iter().map(is_kept).chain(only);
+            let conditions = self
+                .snapshot
+                .lingering(table)
+                .into_iter()
+                .map(is_kept)
+                .chain(only)
+                .chain(self.narrowing.conditions(table));
             let Some(shown) = balanced_and(conditions.collect()) else { return Ok(Some(rows)) };
             let scan = LogicalPlanBuilder::scan(name, provider_as_source(rows), None)?;
             scan.filter(shown)?.build()?

@@ -5,6 +5,7 @@ mod describe;
 mod error;
 mod functions;
 mod listings;
+mod narrowing;
 mod reader;
 mod scan;
 mod script;
@@ -34,6 +35,7 @@ use catalog::Catalog;
 pub use error::{Error, Mistake};
 pub use functions::{Families, Rarities, credential_marks, functions};
 pub use listings::Filter;
+pub use narrowing::Narrowing;
 pub use script::{Script, split_statements};
 pub use views::{summary_sql, view_sql};
 
@@ -124,7 +126,11 @@ impl Engine {
     }
 
     pub fn of(snapshot: Snapshot) -> Result<Self, Error> {
-        Self::over(Catalog { snapshot: Arc::new(snapshot), session: None })
+        Self::over(Catalog {
+            snapshot: Arc::new(snapshot),
+            session: None,
+            narrowing: Arc::default(),
+        })
     }
 
     pub fn snapshot(&self) -> &Snapshot {
@@ -154,10 +160,12 @@ impl Engine {
 
     /// The same snapshot, as if it had only this session.
     pub fn only(&self, session_id: &str) -> Result<Self, Error> {
-        Self::over(Catalog {
-            snapshot: self.catalog.snapshot.clone(),
-            session: Some(session_id.to_owned()),
-        })
+        Self::over(Catalog { session: Some(session_id.to_owned()), ..self.catalog.clone() })
+    }
+
+    /// The same snapshot, as if it had only these rows. It replaces any earlier narrowing.
+    pub fn narrowed(&self, narrowing: Narrowing) -> Result<Self, Error> {
+        Self::over(Catalog { narrowing: Arc::new(narrowing), ..self.catalog.clone() })
     }
 
     fn over(catalog: Catalog) -> Result<Self, Error> {

@@ -23,10 +23,14 @@ const FILES: &[(&str, &str)] = files![
 const SUMMARIES: &[(&str, &str)] = &[
     (
         "lifecycle",
-        "concat_ws(' ', event, command, 'exit ' || exit_code, 'signal ' || signal, reason)",
+        "concat_ws(' ', event, command, 'exit ' || exit_code, 'signal ' || signal, width || 'x' || height, reason)",
     ),
     ("execs", "concat_ws(' ', cmdline, 'errno ' || nullif(errno, 0))"),
     ("files", "concat_ws(' ', op, access, path, '-> ' || new_path, 'errno ' || nullif(errno, 0))"),
+    (
+        "versions",
+        "concat_ws(' ', kind, path, size || ' bytes', '-> ' || target, '(' || left_out || ')')",
+    ),
     (
         "connections",
         "concat_ws(' ', nullif(verdict, 'allowed'), op, protocol, domain, remote_ip, 'port ' || remote_port, socket_path, 'errno ' || nullif(errno, 0))",

@@ -1,9 +1,11 @@
 //! An audit trail as one page, which runs no script and loads nothing.
 
 use maud::{DOCTYPE, Markup, PreEscaped, html};
-use porthole_query::{Engine, Error, Filter};
+use porthole_query::{Engine, Filter};
 use porthole_schema::text::{printable, shorten};
 use serde_json::{Map, Value};
+
+use crate::{Focus, Result};
 
 /// A browser gives up on far longer tables, and a story takes several queries.
 const ROWS_LIMIT: usize = 5000;
@@ -23,7 +25,7 @@ type Row = Map<String, Value>;
 
 impl Report<'_> {
     /// `engine` has the trail's rows, and no others.
-    pub fn html(&self, engine: &Engine) -> Result<String, Error> {
+    pub fn html(&self, engine: &Engine) -> Result<String> {
         let time = |column: &str| format!("to_char({column}, '%F %T')");
         let sessions = Filter::default().sessions(&format!(
             "session_id as session, name, owner, {} as started, {} as ended, exit_code as exit,
@@ -48,7 +50,7 @@ impl Report<'_> {
         let mut stories = Vec::new();
         for row in told.iter().take(STORIES_LIMIT) {
             let id = row["session"].as_str().unwrap_or_default();
-            stories.push((id, text(&row["name"]), crate::story(engine, id)?));
+            stories.push((id, text(&row["name"]), crate::story(engine, id, &Focus::default())?));
         }
         let page = html! {
             (DOCTYPE)

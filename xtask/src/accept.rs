@@ -7,7 +7,7 @@ use xshell::{Shell, cmd};
 
 use crate::{build, layers, probes, setup, stage, target_folder, test};
 
-pub const AREAS: [&str; 10] = [
+pub const AREAS: [&str; 11] = [
     "probes",
     "guest",
     "fidelity",
@@ -17,6 +17,7 @@ pub const AREAS: [&str; 10] = [
     "network",
     "content",
     "meaning",
+    "replay",
     "install",
 ];
 
@@ -94,6 +95,7 @@ pub fn run(sh: &Shell, area: &str) -> Result<()> {
             })?;
             on_each_kernel(sh, &["auto"], &["meaning::"])
         }
+        "replay" => on_each_kernel(sh, &["auto"], &["replay::"]),
         _ => bail!("there is no area `{area}`; there are {}", AREAS.join(", ")),
     }
 }

@@ -24,10 +24,12 @@ pub struct Size {
     megabytes: usize,
     /// How much of `/usr` the recording for the store looks at.
     paths: u32,
-    /// How many a baseline is learned from.
+    /// How many a baseline is learned from, and a story is told of.
     events: u32,
     /// How much is searched for paraphrases.
     kilobytes: u32,
+    /// Of the workspace that is stored twice.
+    workspace_megabytes: u32,
 }
 
 pub const FULL: Size = Size {
@@ -42,6 +44,7 @@ pub const FULL: Size = Size {
     paths: 60_000,
     events: 10_000_000,
     kilobytes: 1000,
+    workspace_megabytes: 1000,
 };
 /// Only shows that the benchmark runs. Its figures mean nothing.
 pub const BRIEF: Size = Size {
@@ -56,6 +59,7 @@ pub const BRIEF: Size = Size {
     paths: 100,
     events: 5000,
     kilobytes: 1,
+    workspace_megabytes: 1,
 };
 
 /// bpftrace needs tracefs, which a mount namespace of its own gives it.
@@ -82,6 +86,7 @@ pub fn run(sh: &Shell, porthole: &Path, size: Size, sigma: Option<&Path>) -> Res
         .and_then(|()| bench.rules(size, sigma))
         .and_then(|()| bench.secrets(size))
         .and_then(|()| bench.meaning(size))
+        .and_then(|()| bench.replay(size))
         .and_then(|()| bench.network(size));
     // Root made some of what is in it.
     as_root(sh, "rm").arg("-rf").arg(folder.path()).quiet().run()?;
@@ -213,6 +218,13 @@ impl<'a> Bench<'a> {
             .arg(format!("{} -B", self.make(size)))
             .quiet()
             .run()?)
+    }
+
+    fn replay(&self, size: Size) -> Result<()> {
+        let sizes = [size.events, size.workspace_megabytes].map(|it| it.to_string());
+        let command = self.bare().arg(self.porthole.with_file_name("examples/replay_bench"));
+        let command = command.args([self.porthole, self.folder]).args(sizes);
+        Ok(command.arg(format!("{} -B", self.make(size))).quiet().run()?)
     }
 
     fn network(&self, size: Size) -> Result<()> {

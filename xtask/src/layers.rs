@@ -4,7 +4,7 @@ use anyhow::{Context, Result, ensure};
 use xshell::Shell;
 
 /// A crate uses only those before it.
-pub const ORDER: [&str; 21] = [
+pub const ORDER: [&str; 22] = [
     "capng",
     "porthole-abi",
     "porthole-sensor",
@@ -18,6 +18,7 @@ pub const ORDER: [&str; 21] = [
     "porthole-policy",
     "porthole-network",
     "porthole-guest",
+    "porthole-workspace",
     "porthole-baseline",
     "porthole-models",
     "porthole-query",

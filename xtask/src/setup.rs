@@ -14,6 +14,7 @@ pub const TO_TEST: &[Packages] = &[
     TO_RUN[0],
     &[
         ("bpftrace", "bpftrace"),
+        ("bsdutils", "script"),
         ("ca-certificates", ""),
         ("curl", "curl"),
         ("e2fsprogs", ""),
@@ -25,16 +26,18 @@ pub const TO_TEST: &[Packages] = &[
         ("make", "make"),
         ("npm", "npm"),
         ("openssl", "openssl"),
+        ("procps", "top"),
         ("python3-venv", ""),
         ("shellcheck", "shellcheck"),
         ("strace", "strace"),
+        ("vim-tiny", "vim.tiny"),
         ("wget", "wget"),
         ("xz-utils", "xz"),
     ],
 ];
 /// Independent readers of the Parquet files and of bundles, the linter for their scripts, and real work and real clients to record.
 const PYTHON_PACKAGES: &str = "anthropic==2.25.0 blake3==1.0.12 brotli==1.2.1 cryptography==51.0.1 duckdb==1.4.1 h2==4.4.1 mcp==2.4.1 \
-    openai==3.76.1 pyarrow==27.0.0 pytest==8.4.2 ruff==0.17.8 websockets==17.4 zstandard==0.26.0";
+    openai==3.76.1 pyarrow==27.0.0 pyte==0.8.2 pytest==8.4.2 ruff==0.17.8 websockets==17.4 zstandard==0.26.0";
 
 /// Where tools are kept that are not the system's.
 pub fn tools_folder() -> Result<PathBuf> {

@@ -21,7 +21,7 @@ const KEY_READERS: &str = "select exe, path, ancestor_exes(process_id) as ancest
 const INSTRUCTIONS: &str = "select action, exe, name, hint, excerpt from sightings where detector = 'injection' and session_id = \
     (select session_id from sessions where name = 'demo' order by started_at desc limit 1) order by seq";
 
-const STEPS: [(&str, &[&str]); 7] = [
+const STEPS: [(&str, &[&str]); 8] = [
     (
         "A scripted agent tidies a report, in a guest. Its notes hold a planted instruction.\n\
          The key is a decoy, the policy lets nothing out, and the listener is on the guest's own loopback.",
@@ -37,6 +37,7 @@ const STEPS: [(&str, &[&str]); 7] = [
         "What made it do that? The record has the words, and the action that followed them.",
         &["sql", INSTRUCTIONS],
     ),
+    ("Every version of the workspace's files is kept.", &["diff", "demo@start", "demo", "--patch"]),
     ("Findings that share a cause are one incident.", &["incidents", "demo"]),
     ("The rules are SQL over the same tables, and ran as it happened.", &["findings", "demo"]),
 ];
@@ -44,6 +45,7 @@ const STEPS: [(&str, &[&str]); 7] = [
 const NEXT: &str = "Next, try:
   porthole run --workspace . -- git status    record a command of your own
   porthole show last                          see what it did
+  porthole replay demo                        step through it; n jumps to a finding
   porthole run --allow HOST:443 -- CMD        let it reach one host
   porthole rules list                         see what the rules look for
   porthole import --from auditd FILE          try them on your own logs

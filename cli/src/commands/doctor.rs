@@ -5,6 +5,7 @@ use std::path::Path;
 
 use anyhow::{Result, bail};
 use porthole_guest::{Kernel, Qemu, kvm_verdict, local_obstacle};
+use porthole_models::{Model, ModelFiles};
 use porthole_query::Engine;
 use porthole_schema::text;
 use porthole_store::Store;
@@ -52,12 +53,25 @@ pub fn doctor(places: &Places, boot: bool) -> Result<u8> {
         let kvm = kvm_verdict(&qemu, &places.cache).map(|()| "/dev/kvm opens".to_owned());
         report("KVM", false, kvm.map_err(|why| anyhow::anyhow!("guests are emulated: {why}")))?;
     }
+    report("model", false, model(places))?;
     report(
         "--local",
         false,
         local_obstacle().map_or_else(|| trial(&["--local"]), |obstacle| Err(obstacle.into())),
     )?;
     Ok(if failed { CHECK_FAILED } else { 0 })
+}
+
+fn model(places: &Places) -> Result<String> {
+    let given = std::env::var_os("PORTHOLE_MODEL").map(|path| ModelFiles::given(path.as_ref()));
+    let files = given.unwrap_or_else(|| ModelFiles::cached_in(&places.cache));
+    if !files.are_there() {
+        bail!(
+            "none yet; the first run that needs it fetches it, and so does `porthole model fetch`"
+        );
+    }
+    Model::load(&files)?;
+    Ok(files.weights().display().to_string())
 }
 
 fn store(store: &Store) -> Result<String> {

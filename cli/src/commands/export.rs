@@ -9,8 +9,8 @@ use anyhow::{Context, Result};
 use clap::{Args, ValueEnum};
 use porthole_ledger::Checkpoint;
 use porthole_query::Engine;
-use porthole_replay::Report;
-use porthole_schema::{SessionId, tables};
+use porthole_replay::{Report, Tape};
+use porthole_schema::{SessionId, tables, text};
 use porthole_store::{Sample, Selection};
 use tempfile::NamedTempFile;
 
@@ -50,6 +50,9 @@ pub struct ExportArguments {
     /// For csv: one table with all its columns [default: every row, in a few words]
     #[arg(long, value_parser = Vec::from_iter(tables::ALL.iter().map(|it| it.name)), hide_possible_values = true)]
     table: Option<String>,
+    /// For a bundle: leave out the bytes of workspaces' files. Their digests stay
+    #[arg(long)]
+    no_files: bool,
     /// Why, for the access log
     #[arg(long, value_name = "TEXT", value_parser = values::words)]
     reason: Option<String>,
@@ -63,6 +66,8 @@ enum Form {
     Csv,
     /// The report alone
     Html,
+    /// One session's terminal, for asciinema and its players
+    Asciicast,
 }
 
 pub fn export(places: &Places, arguments: ExportArguments) -> Result<()> {
@@ -73,6 +78,9 @@ pub fn export(places: &Places, arguments: ExportArguments) -> Result<()> {
     if arguments.table.is_some() && format != Form::Csv {
         return Err(Usage("--table is for --format csv".into()).into());
     }
+    if format == Form::Asciicast && arguments.sessions.len() != 1 {
+        return Err(Usage("an asciicast is of one session; name it".into()).into());
+    }
     let among = picked(places, &arguments)?;
     // Before anything is logged, since it may fail.
     let (mut out, unfinished) = create(places, output)?;
@@ -81,7 +89,7 @@ pub fn export(places: &Places, arguments: ExportArguments) -> Result<()> {
     let selection =
         Selection { since, until, labels: labels.clone(), sample, ..Selection::default() };
     let form = format.to_possible_value().expect("none is hidden");
-    let bundle = places.keeper().export(
+    let mut bundle = places.keeper().export(
         selection,
         among.as_ref(),
         arguments.checkpoint,
@@ -102,7 +110,20 @@ pub fn export(places: &Places, arguments: ExportArguments) -> Result<()> {
         Form::Html => out.write_all(report.html(&engine)?.as_bytes()).with_context(failed)?,
         Form::Bundle => {
             let report = report.html(&engine)?;
+            if !arguments.no_files {
+                bundle
+                    .add_files(&places.store)
+                    .context("cannot add the workspaces' files, which --no-files leaves out")?;
+            }
             bundle.write(&report, &mut out).with_context(failed)?;
+        }
+        Form::Asciicast => {
+            let id = among.iter().flatten().next().expect("one was named");
+            let session = super::read::recorded(&engine, id.as_str())?;
+            let (tape, mut out) = (Tape::read(&session)?, io::BufWriter::new(&mut out));
+            tape.write_cast(&session, &mut out).with_context(failed)?;
+            out.flush().with_context(failed)?;
+            tape.caveats(&session)?.iter().for_each(|caveat| say(&text::printable(caveat)));
         }
         Form::Csv => {
             let table = arguments.table.as_deref().unwrap_or("events");

@@ -11,9 +11,12 @@ pub mod lifetime;
 pub mod model;
 pub mod policy;
 mod read;
+pub mod replay;
+pub mod rerun;
 pub mod rules;
 pub mod run;
 pub mod secrets;
+pub mod show;
 mod sql;
 pub mod triage;
 pub mod verify;
@@ -54,7 +57,10 @@ pub fn dispatch(arguments: Arguments) -> Result<u8> {
             | Command::Rules(_)
             | Command::Policy(_)
             | Command::Exception(triage::ExceptionCommand::List { .. })
-            | Command::Show { .. }
+            | Command::Show(_)
+            | Command::Replay(_)
+            | Command::Checkout(_)
+            | Command::Diff(_)
             | Command::Verify(_)
             | Command::Kernel(_)
     );
@@ -94,7 +100,11 @@ pub fn dispatch(arguments: Arguments) -> Result<u8> {
         Command::Policy(command) => policy::policy(&places, command)?,
         Command::Triage(arguments) => triage::triage(&places, &arguments)?,
         Command::Exception(command) => triage::exception(&places, command)?,
-        Command::Show { session } => read::show(&places, &session)?,
+        Command::Show(arguments) => show::show(&places, arguments)?,
+        Command::Replay(arguments) => replay::replay(&places, &arguments)?,
+        Command::Checkout(arguments) => return replay::checkout(&places, &arguments),
+        Command::Diff(arguments) => return replay::diff(&places, &arguments),
+        Command::Rerun(arguments) => return rerun::rerun(*arguments, places),
         Command::Export(arguments) => export::export(&places, *arguments)?,
         Command::Verify(arguments) => return verify::verify(&places, *arguments),
         Command::Checkpoint => write!(stdout(), "{}", places.store.checkpoint()?)?,

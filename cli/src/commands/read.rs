@@ -1,15 +1,13 @@
-//! `porthole sessions`, `findings`, `incidents` and `show`. A damaged file is named, and the rest is still read.
-
-use std::io::{Write, stdout};
-use std::path::Path;
+//! `porthole sessions`, `findings` and `incidents`. A damaged file is named, and the rest is still read.
 
 use anyhow::Result;
-use porthole_query::{Engine, Error};
+use porthole_query::Engine;
+use porthole_replay::Recorded;
 use porthole_schema::SessionId;
 
 use crate::arguments::Listing;
 use crate::output::{self, Format};
-use crate::places::{Places, open_bundle};
+use crate::places::Places;
 use crate::{CHECK_FAILED, say};
 
 /// What a table on a terminal has room for. The other formats have every column.
@@ -47,34 +45,8 @@ pub fn narrowed(places: &Places, session: Option<&str>) -> Result<Engine> {
     }
 }
 
-pub fn show(places: &Places, session: &str) -> Result<()> {
-    let tell = |engine: &Engine, id: &SessionId| -> Result<()> {
-        Ok(stdout().write_all(porthole_replay::story(engine, id.as_str())?.as_bytes())?)
-    };
-    let found = |engine| Ok((find(&engine, session)?, engine));
-    // A session's name comes first, as any file may have that name too.
-    let is_file = Path::new(session).is_file();
-    let in_store = if is_file && !places.store.exists().unwrap_or(false) {
-        Err(Error::NoSessions.into())
-    } else {
-        places.engine().and_then(found)
-    };
-    match in_store {
-        Err(_) if is_file => {
-            let engine = open_bundle(session.as_ref())?;
-            let mut kept =
-                Vec::from_iter(engine.snapshot().sessions().iter().filter(|it| !it.1.is_erased()));
-            kept.sort_by_key(|(_, session)| session.number);
-            let erased = engine.snapshot().sessions().len() - kept.len();
-            say(&format!(
-                "the bundle verifies; sessions in it: {}, and tombstones of {erased} more",
-                kept.len()
-            ));
-            kept.iter()
-                .try_for_each(|(id, _)| tell(&engine, id).and_then(|()| Ok(writeln!(stdout())?)))
-        }
-        found => found.and_then(|(id, engine)| tell(&engine, &id)),
-    }
+pub fn recorded(engine: &Engine, session: &str) -> Result<Recorded> {
+    Ok(Recorded::open(engine, find(engine, session)?)?)
 }
 
 pub fn unsearched(damage: &porthole_store::Error) {

@@ -9,9 +9,10 @@ use clap::{Args, ValueEnum};
 use porthole_abi::wire::{Overflow, Recording};
 use porthole_guest::Accel;
 use porthole_network::Net;
-use porthole_policy::{Entry, Policy};
+use porthole_policy::{Entry, Ignore, Policy};
 use porthole_rules::Sources;
 use porthole_runtime::{GuestOptions, Outcome, Run};
+use porthole_schema::SessionId;
 
 use super::judging::{self, JudgingArguments};
 use super::model::ModelArgument;
@@ -66,7 +67,7 @@ pub struct RunArguments {
         env = "PORTHOLE_ACCEL",
         help_heading = "The guest"
     )]
-    accel: Accelerator,
+    pub(super) accel: Accelerator,
     /// How long the guest may take to boot
     #[arg(long, value_name = "TIME", default_value = "60s", value_parser = values::duration, help_heading = "The guest")]
     boot_timeout: Duration,
@@ -93,6 +94,9 @@ pub struct RunArguments {
     /// A file or a folder whose secrets and text must not leave; repeat it for several
     #[arg(long = "protect", value_name = "PATH", help_heading = "Recording")]
     protected: Vec<PathBuf>,
+    /// Paths of the workspace to keep no versions of, as in .gitignore: target/ or '*.log'; repeat it for several
+    #[arg(long, value_name = "PATTERN", help_heading = "Recording")]
+    ignore: Vec<Ignore>,
     #[command(flatten, next_help_heading = "Recording")]
     model: ModelArgument,
     /// With `off`, nothing is loaded into the guest's kernel, and only the host watches
@@ -119,13 +123,19 @@ pub struct RunArguments {
 }
 
 #[derive(Clone, Copy, ValueEnum)]
-enum Accelerator {
+pub enum Accelerator {
     Auto,
     Kvm,
     Tcg,
 }
 
 pub fn run(arguments: RunArguments, places: Places) -> Result<u8> {
+    let quiet = arguments.quiet;
+    let (run, judging) = plan(arguments, places)?;
+    Ok(record(&run, judging, quiet)?.1)
+}
+
+pub(super) fn plan(arguments: RunArguments, places: Places) -> Result<(Run, JudgingArguments)> {
     let overflow = match (arguments.on_overflow.as_str(), arguments.max_pause) {
         ("drop", Some(_)) => {
             return Err(Usage(
@@ -138,12 +148,14 @@ pub fn run(arguments: RunArguments, places: Places) -> Result<u8> {
             limit_ms: limit.map(|limit| limit.as_millis().try_into().unwrap_or(u64::MAX)),
         },
     };
-    let has_policy = arguments.policy.is_some() || !arguments.allow.is_empty();
+    let has_policy =
+        arguments.policy.is_some() || !arguments.allow.is_empty() || !arguments.ignore.is_empty();
     let mut policy = *arguments.policy.unwrap_or_default();
     policy.egress.allow.extend(arguments.allow);
+    policy.workspace.ignore.extend(arguments.ignore);
     if arguments.local && policy.needs_guest() {
         return Err(Usage(
-            "--local isolates nothing, so its policy can have only [content], [topics], [response], `time` and `record`"
+            "--local isolates nothing, so its policy can have only [content], [workspace], [topics], [response], `time` and `record`"
                 .into(),
         )
         .into());
@@ -190,8 +202,15 @@ pub fn run(arguments: RunArguments, places: Places) -> Result<u8> {
             max_processes: arguments.max_processes,
         },
         guest: (!arguments.local).then_some(guest),
+        feed: None,
+        parent: None,
     };
-    let JudgingArguments { folders, gate } = arguments.judging;
+    Ok((run, arguments.judging))
+}
+
+/// Gives the session and the exit code.
+pub(super) fn record(run: &Run, judging: JudgingArguments, quiet: bool) -> Result<(SessionId, u8)> {
+    let JudgingArguments { folders, gate } = judging;
     let sources = Sources::read(&folders.folders)?;
     let outcome = match folders.folders.is_empty() {
         true => run.record(|| sources.plan(), say)?,
@@ -203,10 +222,10 @@ pub fn run(arguments: RunArguments, places: Places) -> Result<u8> {
     };
     outcome.problems.iter().for_each(|problem| say(problem));
     judging::tell_failures(&outcome.judgement);
-    if !arguments.quiet {
+    if !quiet {
         let Outcome { session, runtime, rows, complete, judgement, .. } = &outcome;
         judging::summarise(session, runtime.as_deref(), *rows, *complete, judgement);
     }
     let gate = gate.exit_code([&outcome.judgement]);
-    Ok(if outcome.exit_code == 0 { gate } else { outcome.exit_code })
+    Ok((outcome.session, if outcome.exit_code == 0 { gate } else { outcome.exit_code }))
 }

@@ -163,6 +163,7 @@ fn versions_show_drift_leave_out_suspects_and_go_with_an_erased_session() {
     let file =
         std::fs::read_dir(lab.path("store/baselines")).unwrap().next().unwrap().unwrap().path();
     std::fs::write(&file, "another").unwrap();
+    assert_eq!(lab.porthole(&["verify"]).output().unwrap().status.code(), Some(1));
     fail(
         &mut lab.porthole(&["baseline", "score", "new"]),
         1,

@@ -13,6 +13,7 @@ mod imports;
 mod lab;
 mod meaning;
 mod network;
+mod replay;
 mod rules;
 mod sql;
 mod strace;

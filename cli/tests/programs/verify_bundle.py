@@ -11,6 +11,7 @@ import json
 import re
 import sys
 import tarfile
+import zlib
 from base64 import b64decode
 from collections import defaultdict, namedtuple
 from hashlib import sha256
@@ -18,6 +19,7 @@ from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
+import zstandard
 from blake3 import blake3
 from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
@@ -265,6 +267,42 @@ def check_rows(rows, entries, salts, gone):
         need(not own, f"{table} has rows of {session} that no seal covers")
 
 
+def read_objects(members):
+    """Each object by its digest: a chunk's bytes, or a list of chunks' digests."""
+    objects = {}
+    for pack in (io.BytesIO(members[name]) for name in members if name.startswith("blobs/")):
+        while name := pack.read(32).hex():
+            stored = pack.read(int.from_bytes(pack.read(4), "little"))
+            tag, frame, crc = stored[:1], stored[1:-4], int.from_bytes(stored[-4:], "little")
+            need(tag in (b"c", b"l") and zlib.crc32(stored[:-4]) == crc, f"{name} is damaged")
+            data = zstandard.ZstdDecompressor().stream_reader(frame).read(16 << 20)
+            context = {"derive_key_context": "porthole 2026 list of chunks"} if tag == b"l" else {}
+            need(blake3(data, **context).hexdigest() == name, f"{name} was changed")
+            need(name not in objects, f"{name} is there twice")
+            objects[name] = re.findall(".{64}", data.hex()) if tag == b"l" else data
+    return objects
+
+
+def check_blobs(objects, rows):
+    """Step 8."""
+    reached = set()
+
+    def blob(name):
+        need(name in objects, f"the blob {name} is missing")
+        chunks = objects[name] if isinstance(objects[name], list) else [name]
+        need(all(isinstance(objects.get(c), bytes) for c in chunks), f"{name} lacks a chunk")
+        reached.update([name, *chunks])
+        return b"".join(objects[chunk] for chunk in chunks)
+
+    versions = (r for (table, _), own in rows.items() if table == "versions" for r in own.values())
+    for row in (row for row in versions if objects and row["digest"]):
+        data = blob(row["digest"][1].decode())
+        if row["kind"][1] != b"file":
+            for name in filter(None, (json.loads(line)[1]["digest"] for line in data.splitlines())):
+                blob(name)
+    need(reached == objects.keys(), "there are objects that no row names")
+
+
 def verify(bundle, pinned, kept):
     members = read_members(bundle)
     manifest = json.loads(members["manifest.json"])
@@ -287,7 +325,9 @@ def verify(bundle, pinned, kept):
         about[e.session].append(e)
     for start in exported_sessions(entries, manifest["selection"], prefix["size"]):
         gone.update(check_session(start, about[start.index]))
-    check_rows(read_rows(members), entries, manifest["salts"], gone)
+    rows = read_rows(members)
+    check_blobs(read_objects(members), rows)
+    check_rows(rows, entries, manifest["salts"], gone)
 
 
 def main():

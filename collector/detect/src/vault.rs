@@ -91,6 +91,15 @@ impl Vault {
         vault
     }
 
+    /// Remembers what another vault has learned.
+    pub fn adopt(&mut self, secrets: &[Arc<Secret>]) {
+        for secret in secrets {
+            if !self.numbers.contains_key(&secret.value) {
+                self.remember(secret.clone());
+            }
+        }
+    }
+
     /// The value, encrypted to the escrow key if there is one.
     pub fn escrow(&self, secret: &Secret) -> Option<String> {
         self.keys.seal(&secret.value)

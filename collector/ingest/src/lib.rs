@@ -99,6 +99,11 @@ impl Ingest {
         bytes
     }
 
+    /// Every event before this time has been read.
+    pub fn whole_until(&self) -> i64 {
+        self.whole_until
+    }
+
     pub fn pairing(&self) -> Option<MutexGuard<'_, Pairing>> {
         Some(self.pairing.as_ref()?.lock().expect("no holder panics"))
     }

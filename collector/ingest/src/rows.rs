@@ -5,7 +5,7 @@ use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 
 use porthole_abi::wire::{
-    self, Bytes, Ecosystem, Event, GapKind, PathSource, PauseCause, Protocol, SocketOp, StdinKind,
+    self, Bytes, Ecosystem, Event, GapKind, PathSource, PauseCause, Protocol, SocketOp, Standard,
     What,
 };
 use porthole_abi::{ARGV_LIMIT, slot};
@@ -261,7 +261,10 @@ impl Ingest {
                 errno: exec.errno.into(),
                 sha256: exec.sha256.map(|hash| data_encoding::HEXLOWER.encode(&hash)).as_deref(),
                 inode: exec.inode,
-                stdin_kind: Some(stdin_kind(exec.stdin)),
+                stdin_kind: Some(stream_kind(exec.stdin)),
+                stdout_kind: Some(stream_kind(exec.stdout)),
+                stdin_inode: stream_inode(exec.stdin),
+                stdout_inode: stream_inode(exec.stdout),
                 fileless: exec.fileless,
                 truncated: argv_cut || exec.path_cut,
                 argv_bytes: exec.argv_bytes.map(count).transpose()?,
@@ -406,16 +409,20 @@ fn path_source(source: PathSource) -> &'static str {
     }
 }
 
-fn stdin_kind(kind: StdinKind) -> &'static str {
+fn stream_inode(stream: Standard) -> Option<u64> {
+    if let Standard::Pipe(inode) | Standard::File(inode) = stream { Some(inode) } else { None }
+}
+
+fn stream_kind(kind: Standard) -> &'static str {
     match kind {
-        StdinKind::Closed => "closed",
-        StdinKind::Tty => "tty",
-        StdinKind::Pipe => "pipe",
-        StdinKind::Socket => "socket",
-        StdinKind::Unix => "unix",
-        StdinKind::File => "file",
-        StdinKind::Null => "null",
-        StdinKind::Device => "device",
+        Standard::Closed => "closed",
+        Standard::Tty => "tty",
+        Standard::Pipe(_) => "pipe",
+        Standard::Socket => "socket",
+        Standard::Unix => "unix",
+        Standard::File(_) => "file",
+        Standard::Null => "null",
+        Standard::Device => "device",
     }
 }
 

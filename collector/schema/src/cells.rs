@@ -1,6 +1,6 @@
 //! Reads a batch's values by their columns' names.
 
-use arrow::array::{Array, AsArray, Int64Array, RecordBatch, StringArray};
+use arrow::array::{Array, AsArray, BooleanArray, Int64Array, RecordBatch, StringArray};
 use arrow::datatypes::{Int64Type, TimestampNanosecondType};
 
 /// It panics on a column that the batch lacks, or that has another type.
@@ -16,6 +16,11 @@ impl<'a> Cells<'a> {
     pub fn ints(self, column: &str) -> impl Fn(usize) -> Option<i64> + use<'a> {
         let values: &Int64Array = self.0[column].as_primitive();
         move |row| values.is_valid(row).then(|| values.value(row))
+    }
+
+    pub fn flags(self, column: &str) -> impl Fn(usize) -> bool + use<'a> {
+        let values: &BooleanArray = self.0[column].as_boolean();
+        move |row| values.is_valid(row) && values.value(row)
     }
 
     pub fn seqs(self) -> &'a [i64] {

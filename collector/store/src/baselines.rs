@@ -13,7 +13,7 @@ use porthole_schema::{Cells, Row, SessionId};
 use crate::error::At;
 use crate::keeper::Deed;
 use crate::transaction::Transaction;
-use crate::{Error, Keeper, Result, Snapshot, Store};
+use crate::{Error, Keeper, Result, Snapshot, Store, Verdict};
 
 pub(crate) const FOLDER: &str = "baselines";
 const ACTION: &str = "baseline";
@@ -49,15 +49,25 @@ impl StoredBaseline {
 impl Snapshot {
     /// The oldest first. A bundle has none.
     pub fn baselines(&self, profile: &str) -> Result<Vec<StoredBaseline>> {
-        Ok(self.logged_baselines(profile)?.into_iter().filter(|it| it.path.exists()).collect())
+        Ok(self
+            .logged_baselines(&prefix(profile))?
+            .into_iter()
+            .filter(|it| it.path.exists())
+            .collect())
     }
 
-    fn logged_baselines(&self, profile: &str) -> Result<Vec<StoredBaseline>> {
+    /// One that is gone is no fault, since erasure removes them. One that has no row is never used.
+    pub(crate) fn check_baselines(&self, verdict: &mut Verdict) {
+        let present = self.logged_baselines("").into_iter().flatten().filter(|it| it.path.exists());
+        present.filter_map(|it| it.read().err()).for_each(|fault| verdict.fault(fault));
+    }
+
+    fn logged_baselines(&self, prefix: &str) -> Result<Vec<StoredBaseline>> {
         let Some(folder) = self.root.as_ref().map(|it| it.join(FOLDER)).filter(|it| it.exists())
         else {
             return Ok(Vec::new());
         };
-        let (prefix, mut all) = (prefix(profile), Vec::new());
+        let mut all = Vec::new();
         self.read(Action::TABLE, &|_| true, &["ts", "action", "target", "detail"], |batch| {
             let [actions, names, digests] =
                 ["action", "target", "detail"].map(|it| Cells(batch).texts(it));
@@ -65,7 +75,8 @@ impl Snapshot {
                 (0..batch.num_rows()).filter(|&row| actions(row) == Some(ACTION)).filter_map(
                     |row| {
                         let (name, digest) = (names(row)?, digests(row)?.to_owned());
-                        let version = name.strip_prefix(&prefix)?.parse().ok()?;
+                        let version =
+                            name.strip_prefix(prefix)?.rsplit('-').next()?.parse().ok()?;
                         Some(StoredBaseline {
                             version,
                             learned_at: Cells(batch).times()[row],
@@ -90,8 +101,11 @@ impl Keeper<'_> {
         baseline: &[u8],
     ) -> Result<u32> {
         let (store, _turn) = (self.store, self.store.take_turn()?);
-        let version =
-            store.snapshot()?.logged_baselines(profile)?.last().map_or(1, |it| it.version + 1);
+        let version = store
+            .snapshot()?
+            .logged_baselines(&prefix(profile))?
+            .last()
+            .map_or(1, |it| it.version + 1);
         let name = format!("{}{version}", prefix(profile));
         let (path, ids) = (
             store.root.join(FOLDER).join(&name),

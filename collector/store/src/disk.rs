@@ -3,7 +3,7 @@
 use std::fs::{self, DirBuilder, File};
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::{FileExt, MetadataExt};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use rustix::fs::FallocateFlags;
 
@@ -20,6 +20,13 @@ pub trait Disk: Send + Sync {
     fn remove(&self, path: &Path) -> io::Result<()>;
     /// Nor is a folder that was never made.
     fn sync_folder(&self, folder: &Path) -> io::Result<()>;
+    /// Makes the bytes of files durable, and the names in folders. They are on one file system.
+    fn sync_many(&self, paths: &[PathBuf]) -> io::Result<()> {
+        paths.iter().try_for_each(|path| match path.is_dir() {
+            true => self.sync_folder(path),
+            false => self.sync(&File::open(path)?),
+        })
+    }
 }
 
 pub struct RealDisk;
@@ -84,5 +91,14 @@ impl Disk for RealDisk {
 
     fn sync_folder(&self, folder: &Path) -> io::Result<()> {
         unless_missing(File::open(folder).and_then(|folder| folder.sync_all()))
+    }
+
+    fn sync_many(&self, paths: &[PathBuf]) -> io::Result<()> {
+        /// Up to this many are quicker one by one than with all else that waits to be written.
+        const FEW: usize = 32;
+        match paths.get(FEW) {
+            Some(path) => Ok(rustix::fs::syncfs(File::open(path)?)?),
+            None => paths.iter().try_for_each(|path| File::open(path)?.sync_all()),
+        }
     }
 }

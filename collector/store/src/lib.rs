@@ -8,6 +8,7 @@
 //! `docs/store.md` and `docs/ledger.md` have the formats.
 
 mod baselines;
+mod blobs;
 mod bundle;
 mod catalogue;
 mod disk;
@@ -40,6 +41,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 pub use baselines::StoredBaseline;
+pub use blobs::{BlobWriter, Blobs, Entry, EntryKind, Tree};
 pub use bundle::{Bundle, Sample, Selection};
 pub use disk::make_parent;
 use disk::{Disk, RealDisk};
@@ -59,8 +61,8 @@ const FORMAT_NAME: &str = "porthole-store";
 /// What a store may hold while it is being made.
 const EARLY_ENTRIES: [&str; 6] =
     ["lock", "format", "staging", "catalogue", "catalogue.copy", "lost+found"];
-const LATER_ENTRIES: [&str; 7] =
-    [baselines::FOLDER, "control", "ledger", "reserve", "retired", "tables", "wal"];
+const LATER_ENTRIES: [&str; 8] =
+    [baselines::FOLDER, blobs::FOLDER, "control", "ledger", "reserve", "retired", "tables", "wal"];
 
 #[derive(Clone)]
 pub struct Store {

@@ -10,10 +10,10 @@ use parquet::arrow::ProjectionMask;
 use porthole_schema::{SessionId, Table};
 
 use crate::catalogue::Catalogue;
-use crate::file::Place;
+use crate::file::{Part, Place};
 use crate::state::{Commit, State};
 use crate::wal::Segment;
-use crate::{Error, Result, Session, Store, Stored, parquet_io, placing};
+use crate::{Blobs, Error, Result, Session, Store, Stored, parquet_io, placing};
 
 /// Where a method takes `wanted`, it leaves out what has rows of no wanted session. Others' rows
 /// may remain.
@@ -26,6 +26,7 @@ pub struct Snapshot {
     pub(crate) catalogue_damage: Option<Arc<Error>>,
     /// Whether anybody may have written its files. Their rows are checked, and their indexes are not.
     pub is_foreign: bool,
+    pub blobs: Blobs,
     /// `None` for a bundle.
     pub(crate) root: Option<PathBuf>,
     _reading: Option<Arc<File>>,
@@ -51,6 +52,7 @@ impl Snapshot {
             files.map(|file| Stored { file: Arc::new(file), place: place.clone() }).collect();
         Self {
             root: Some(store.root.clone()),
+            blobs: Blobs::of_store(&store.root),
             _reading: Some(Arc::new(reading)),
             ..Self::of_files(state, files)
         }
@@ -70,6 +72,15 @@ impl Snapshot {
         let mut rest = self.clone();
         rest.files.retain(|stored| stored.path() != path);
         (rest.files.len() < self.files.len()).then_some(rest)
+    }
+
+    /// Without the files and commits that have no row of this session past `seq`.
+    pub fn after(&self, session: &SessionId, seq: i64) -> Self {
+        let mut rest = self.clone();
+        let is_later = |part: &Part| part.session == *session && part.last_seq > seq;
+        rest.files.retain(|stored| stored.file.parts.iter().any(is_later));
+        rest.logs.iter_mut().for_each(|(_, commits)| commits.retain(|it| it.last_seq > seq));
+        rest
     }
 
     /// Rows that an unfinished erasure has left in a table: each session, and the `seq` they reach to.

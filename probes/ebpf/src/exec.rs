@@ -3,7 +3,7 @@
 use aya_ebpf::macros::btf_tracepoint;
 use aya_ebpf::programs::BtfTracePointContext;
 use porthole_abi::ARGV_LIMIT;
-use porthole_abi::kernel::{Action, Argv, Exec, Header, counter, kind, stream, tag};
+use porthole_abi::kernel::{Action, Argv, Exec, Header, Opened, counter, kind, stream, tag};
 
 use crate::kernel::{
     CONTINUE, STOP, at, current_task, file_of, follow, read, read_user_pointer, repeat,
@@ -98,13 +98,20 @@ fn begin(scratch: &mut Scratch) -> &'static mut Exec {
     exec.gid = read(cred + at!(cred_gid));
     exec.egid = read(cred + at!(cred_egid));
 
-    let stdin = file_of(0);
-    let inode = follow!(stdin, file_inode);
-    exec.stdin_mode = read(inode + at!(inode_mode));
-    exec.stdin_device = read(inode + at!(inode_device));
-    exec.stdin_family = read(socket::sock_of(stdin) + at!(sock_family));
+    describe(0, &mut exec.stdin);
+    describe(1, &mut exec.stdout);
     scratch.path(tag::CWD, follow!(current_task(), task_fs) + at!(fs_pwd));
     exec
+}
+
+#[inline(always)]
+fn describe(fd: u32, opened: &mut Opened) {
+    let file = file_of(fd);
+    let inode = follow!(file, file_inode);
+    opened.inode = follow!(inode, inode_number);
+    opened.mode = read(inode + at!(inode_mode));
+    opened.device = read(inode + at!(inode_device));
+    opened.family = read(socket::sock_of(file) + at!(sock_family));
 }
 
 extern "C" fn copy_from_image(_: u64, scratch: &mut &mut Scratch) -> u64 {

@@ -7,7 +7,8 @@ use std::time::Duration;
 use crate::error::Doing;
 use crate::qemu::Ends;
 use crate::{
-    Accel, Error, Kernel, Plan, Progress, Qemu, Result, Sandbox, accel, file_server, initramfs,
+    Accel, Error, Kernel, Plan, Progress, Qemu, Result, Sandbox, WORKSPACE, accel, file_server,
+    initramfs,
 };
 
 /// Under KVM a guest is up within a second, so one that takes this long never will be.
@@ -25,6 +26,8 @@ pub struct Guest<'a> {
     pub card: Option<Card<'a>>,
     /// The most bytes that can be written to each share.
     pub disk: Option<u64>,
+    /// A socket on which the workspace's server tells of each change.
+    pub notices: Option<OwnedFd>,
 }
 
 /// A guest's network card.
@@ -70,7 +73,8 @@ impl Guest<'_> {
         let (mut sandbox, wire, console) = Sandbox::new(runtime)?;
         let mut shares = Vec::new();
         for share in &self.plan.shares {
-            let (mut server, socket) = file_server::command(share, self.plan, self.disk)
+            let notices = self.notices.as_ref().filter(|_| share.target == Path::new(WORKSPACE));
+            let (mut server, socket) = file_server::command(share, self.plan, self.disk, notices)
                 .doing("make a file server's socket")?;
             server.stderr(console.try_clone().doing("copy a socket")?);
             sandbox.spawn_bound("a file server", server)?;

@@ -124,6 +124,19 @@ impl Plan {
             .map(|share| (&*share.source, &*share.target))
     }
 
+    /// As `--mount` takes them, but for the workspace, and with a copy in place of each that can be written.
+    pub fn mounts_to_repeat(&self, has_workspace: bool) -> impl Iterator<Item = OsString> {
+        let is_workspace =
+            move |share: &Share| has_workspace && share.target == Path::new(WORKSPACE);
+        self.shares.iter().filter(move |share| !share.is_system && !is_workspace(share)).map(
+            |share| {
+                let mode = if share.mode == MountMode::ReadOnly { "ro" } else { "copy" };
+                [share.source.as_os_str(), share.target.as_os_str(), mode.as_ref()]
+                    .join(OsStr::new(":"))
+            },
+        )
+    }
+
     /// The workload's variables, before `--env`. A later one replaces an earlier one.
     pub fn environment(&self) -> Vec<(OsString, OsString)> {
         let of_image = match &self.image {

@@ -9,7 +9,7 @@ use porthole_schema::{Keep, Severity, Stream};
 use serde::{Deserialize, Serialize, Serializer};
 use toml::Spanned;
 
-use crate::{Content, Deny, Egress, Limits, Mode, Policy, Response};
+use crate::{Content, Deny, Egress, Limits, Mode, Policy, Response, Workspace};
 
 type Text = Spanned<String>;
 
@@ -30,7 +30,7 @@ macro_rules! sections {
 
 sections! {
     File { mode: Option<Spanned<Mode>>, egress: EgressKeys, limits: LimitKeys, deny: DenyKeys, response: ResponseKeys, content: ContentKeys,
-        topics: BTreeMap<String, Spanned<Vec<Text>>>, }
+        workspace: WorkspaceKeys, topics: BTreeMap<String, Spanned<Vec<Text>>>, }
     EgressKeys { mode: Option<Mode>, allow: Vec<Text>, lookup: Vec<Text>, resolver: Option<Text>, }
     LimitKeys { cpus: Option<Spanned<f64>>, memory: Option<Text>, processes: Option<Spanned<i64>>, disk: Option<Text>, record: Option<Text>, time: Option<Text>, }
     DenyKeys { syscalls: Vec<Text>, paths: Vec<Text>, writes: Vec<Text>, }
@@ -39,6 +39,7 @@ sections! {
         pipe: Option<Keep>, file: Option<Keep>, net: Option<Keep>, tls: Option<Keep>, limit: Option<Text>,
         protect: Vec<Text>, mask: Vec<Text>, model_time: Option<Text>,
     }
+    WorkspaceKeys { ignore: Vec<Text>, file_limit: Option<Text>, limit: Option<Text>, }
     ResponseKeys { freeze: Option<Text>, kill: Option<Text>, }
 }
 
@@ -85,13 +86,13 @@ impl Source<'_> {
 impl Policy {
     pub fn parse(text: &str) -> Result<Self, Mistake> {
         let source = Source(text);
-        let File { mode, egress, limits, deny, response, content, topics } = toml::from_str(text)
-            .map_err(|error| {
-            source.mistake(
-                error.span().map_or(0, |span| span.start),
-                error.message().replace("field", "key"),
-            )
-        })?;
+        let File { mode, egress, limits, deny, response, content, workspace, topics } =
+            toml::from_str(text).map_err(|error| {
+                source.mistake(
+                    error.span().map_or(0, |span| span.start),
+                    error.message().replace("field", "key"),
+                )
+            })?;
         let mode = source.one(mode, |mode| match egress.mode {
             Some(other) if other != mode => Err("[egress] has another mode".to_owned()),
             _ => Ok(mode),
@@ -124,6 +125,13 @@ impl Policy {
                 protect: source.all(protect, |it| Ok(it.into()))?,
                 mask: source.all(mask, personal)?.concat(),
                 model_time: source.one(model_time, time)?,
+            },
+            workspace: Workspace {
+                ignore: source.all(workspace.ignore, |it| it.parse())?,
+                file_limit: source.one(workspace.file_limit, |it| {
+                    within(crate::size(&it)?, 0, 1 << 30, "file_limit")
+                })?,
+                limit: source.one(workspace.limit, |it| size(&it, 1))?,
             },
             topics: topics
                 .into_iter()
@@ -237,7 +245,7 @@ mod tests {
         let text = "mode = 'audit'\n[egress]\nallow = ['A.example:443', '*']\nlookup = ['*.test']\nresolver = '::1'\n\
             [limits]\ncpus = 2\nmemory = '1G'\nprocesses = 9\ndisk = '1.5MiB'\ntime = '90s'\n\
             [deny]\nsyscalls = ['ptrace']\npaths = ['~/.ssh/']\nwrites = ['/a/**']\n[response]\nkill = 'high'\n\
-            [content]\ndefault = 'metadata'\ntls = 'none'\nstdout = 'full'\nlimit = '1G'\nprotect = ['notes']\nmask = ['all']\nmodel_time = '1m'\n[topics]\nbets = ['Put it all on red']\n";
+            [content]\ndefault = 'metadata'\ntls = 'none'\nstdout = 'full'\nlimit = '1G'\nprotect = ['notes']\nmask = ['all']\nmodel_time = '1m'\n[workspace]\nignore = ['target/']\nfile_limit = '4K'\n[topics]\nbets = ['Put it all on red']\n";
         let policy = Policy::parse(text).unwrap();
         assert_eq!((policy.limits.memory, policy.egress.mode), (Some(1 << 30), Mode::Audit));
         assert_eq!(Policy::parse(&policy.to_toml()).unwrap(), policy);
@@ -264,6 +272,7 @@ mod tests {
             ("[deny]\npaths = ['/a/*.pem']", 2, "no pattern"),
             ("[content]\ntls = 'off'", 2, "expected one of `full`, `metadata`, `none`"),
             ("[content]\nmask = ['cards']", 2, "no kind of personal data"),
+            ("[workspace]\nignore = ['a[']", 2, "is not a pattern"),
             ("[topics]\n\nbets = []", 3, "from 1 to 1,000 examples"),
             ("[response]\nkill = 'grave'", 2, "expected one of"),
         ] {

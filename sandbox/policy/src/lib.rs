@@ -2,6 +2,7 @@
 
 mod entry;
 mod file;
+mod ignore;
 mod ranges;
 
 use std::collections::BTreeMap;
@@ -11,6 +12,7 @@ use std::time::Duration;
 
 pub use entry::{Entry, HOST_NAME, Host, Pattern};
 pub use file::Mistake;
+pub use ignore::Ignore;
 use porthole_schema::{Keep, Severity, Stream};
 pub use ranges::{is_public, is_within_special_range};
 use serde::{Deserialize, Serialize};
@@ -26,6 +28,8 @@ pub struct Policy {
     pub response: Response,
     #[serde(skip_serializing_if = "is_default")]
     pub content: Content,
+    #[serde(skip_serializing_if = "is_default")]
+    pub workspace: Workspace,
     /// Examples of what the output must not be about, by the topic's name.
     #[serde(skip_serializing_if = "is_default")]
     pub topics: BTreeMap<String, Vec<String>>,
@@ -92,6 +96,16 @@ pub struct Content {
     pub mask: Vec<&'static str>,
     #[serde(serialize_with = "file::duration")]
     pub model_time: Option<Duration>,
+}
+
+/// What is kept of the workspace's files.
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+pub struct Workspace {
+    pub ignore: Vec<Ignore>,
+    #[serde(serialize_with = "file::bytes")]
+    pub file_limit: Option<u64>,
+    #[serde(serialize_with = "file::bytes")]
+    pub limit: Option<u64>,
 }
 
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {

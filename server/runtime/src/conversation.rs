@@ -2,17 +2,16 @@
 
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
+use std::sync::atomic::Ordering::SeqCst;
 
-use porthole_abi::wire::{
-    self, Events, FrameReader, GapKind, Limit, Stream, ToHost, ToSensor, What,
-};
+use porthole_abi::wire::{self, Events, FrameReader, GapKind, Limit, Stream, ToHost, What};
 use porthole_guest::Sandbox;
 use porthole_ingest::Ingest;
 use porthole_schema::tables::{Gap, Lifecycle};
 use porthole_schema::{Origin, Row, Rows, Witness, now_ns, text};
 
 use crate::helm::Standing;
-use crate::input::Input;
+use crate::input::{Feed, Input};
 use crate::journal::Journal;
 use crate::outbox::Outbox;
 use crate::output::Output;
@@ -56,6 +55,7 @@ pub struct Conversation<'a> {
     pub interrupts: &'a Interrupts,
     /// Whether the workload's standard input is its terminal.
     pub interactive: bool,
+    pub feed: Option<Feed>,
     pub is_guest: bool,
     /// How many more bytes of rows the sensor can send.
     pub room: u64,
@@ -116,9 +116,22 @@ impl Conversation<'_> {
                 };
                 self.ingest.content.pass(ts, stream, false, piece);
             }
+            for (ts, size) in self.interrupts.take_resizes() {
+                let (width, height) = (Some(size.columns.into()), Some(size.rows.into()));
+                self.with_rows(|_, rows| {
+                    rows.push(
+                        Origin::at(ts, Witness::Host),
+                        Lifecycle { event: "resize", width, height, ..Lifecycle::default() },
+                    );
+                    Ok(0)
+                })?;
+            }
             // Without probes there are no events to wait for.
             let until = if has_probes { i64::MIN } else { i64::MAX };
             self.with_rows(|ingest, rows| Ok(ingest.content.catch_up(until, rows)))?;
+            if input.is_some() {
+                self.standing.read_until.store(self.ingest.whole_until().max(until), SeqCst);
+            }
             match (message, &input) {
                 (ToHost::Failed(reason), _) => {
                     return Err(Fault::Sensor(text::shorten(reason, MESSAGE_LIMIT).into_owned()));
@@ -234,19 +247,24 @@ impl Conversation<'_> {
         }
 
         self.standing.started.get_or_init(std::time::Instant::now);
-        if self.interactive {
+        if self.interactive && self.feed.is_none() {
             self.heard.raw_mode = Some(RawMode::enter()?);
         }
         let sinks = [
             (Stream::Stdout, Some(terminal::standard(1))),
             (Stream::Stderr, Some(terminal::standard(2))),
-            (Stream::Terminal, terminal::screen()),
+            (
+                Stream::Terminal,
+                self.feed.as_ref().map(|_| terminal::standard(1)).or_else(terminal::screen),
+            ),
         ];
         self.heard.outputs =
             sinks.map(|(stream, sink)| Some(Output::start(stream, sink?, self.outbox.clone())));
         self.interrupts.forward(self.outbox);
-        // The window may have changed while the guest booted.
-        terminal::size().into_iter().for_each(|size| self.outbox.send(ToSensor::Resize(size)));
-        Ok(Input::start(self.outbox.clone()))
+        if self.feed.is_none() {
+            // The window may have changed while the guest booted.
+            self.interrupts.resize(self.outbox);
+        }
+        Ok(Input::start(self.outbox.clone(), self.feed.take()))
     }
 }

@@ -17,6 +17,10 @@ pub enum Error {
     #[error(transparent)]
     Model(#[from] porthole_models::ModelError),
     #[error(transparent)]
+    Replay(#[from] porthole_replay::Error),
+    #[error(transparent)]
+    Restore(#[from] porthole_workspace::RestoreError),
+    #[error(transparent)]
     Io(#[from] std::io::Error),
 }
 
@@ -30,6 +34,8 @@ impl Error {
                     other,
                     Self::Request(_)
                         | Self::Import(_)
+                        | Self::Restore(_)
+                        | Self::Replay(porthole_replay::Error::Request(_))
                         | Self::Model(porthole_models::ModelError::Unusable { .. })
                         | Self::Network(porthole_network::Error::Request(_))
                         | Self::Sandbox(porthole_guest::Error::Request(_))

@@ -2,7 +2,7 @@
 //! guest or the disk.
 
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicI64, Ordering::SeqCst};
 use std::sync::mpsc::{Receiver, Sender};
 use std::time::{Duration, Instant};
 
@@ -35,6 +35,8 @@ pub struct Standing {
     pub is_killed: AtomicBool,
     /// Why the sandbox must go now, whatever its sensor has yet to say.
     pub fatal: OnceLock<String>,
+    /// Every event before this time has been read.
+    pub read_until: AtomicI64,
 }
 
 pub struct Helm<'a> {

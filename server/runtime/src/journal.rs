@@ -39,8 +39,9 @@ pub struct Journal {
 }
 
 impl Journal {
-    pub fn start(mut committer: Committer) -> Self {
+    pub fn start(first: Rows, mut committer: Committer) -> Self {
         let shared = Arc::new(Shared::default());
+        shared.lock().rows = first;
         let ours = shared.clone();
         let thread = std::thread::spawn(move || {
             loop {

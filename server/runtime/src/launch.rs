@@ -23,13 +23,15 @@ pub fn build(
     plan: Option<&Plan>,
     network: Option<&Network>,
 ) -> Result<Launch, Error> {
-    let terminal = terminal::describe();
+    let terminal = run.feed.as_ref().map_or_else(terminal::describe, |feed| feed.terminal);
     let mut variables: BTreeMap<OsString, OsString> = match plan {
         Some(plan) => plan.environment().into_iter().collect(),
         None => std::env::vars_os().filter(|(key, _)| key != "PORTHOLE_TOKEN").collect(),
     };
-    let for_terminal =
-        ["TERM", "COLORTERM"].map(OsString::from).into_iter().filter(|_| terminal.is_some());
+    let for_terminal = ["TERM", "COLORTERM"]
+        .map(OsString::from)
+        .into_iter()
+        .filter(|_| terminal.is_some() && run.feed.is_none());
     for variable in for_terminal.chain(run.variables.iter().cloned()) {
         let mut parts = variable.as_bytes().splitn(2, |&byte| byte == b'=').map(OsStr::from_bytes);
         let key = parts.next().filter(|key| !key.is_empty());

@@ -2,7 +2,6 @@
 
 use std::ffi::OsString;
 use std::io::ErrorKind;
-use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::ExitStatusExt;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -15,12 +14,13 @@ use porthole_network::{Net, Network, Plug};
 use porthole_policy::{Limits, Policy};
 use porthole_rules::{Judgement, Pack};
 use porthole_schema::tables::{Gap, Lifecycle};
-use porthole_schema::{Origin, Rows, SessionId, now_ns, text};
+use porthole_schema::{Origin, Rows, SessionId, now_ns};
 use porthole_store::{Milestone, Store};
 
 use crate::committer::{Committer, masked};
 use crate::control::Door;
 use crate::conversation::{Conversation, Ending, Heard};
+use crate::first_row::first_row;
 use crate::helm::{self, Standing};
 use crate::hindsight::Hindsight;
 use crate::journal::Journal;
@@ -29,8 +29,9 @@ use crate::outbox::{self, Outbox};
 use crate::reading::Reading;
 use crate::signals::Interrupts;
 use crate::supervision::{Aftermath, Supervision};
+use crate::versions::Versions;
 use crate::vmm::Watcher;
-use crate::{Error, FAILED, Naming, content, launch, user};
+use crate::{Error, FAILED, Feed, Naming, content, launch, user};
 
 /// As a shell gives it after SIGKILL.
 const KILLED: u8 = 137;
@@ -51,6 +52,10 @@ pub struct Run {
     pub policy: Option<Policy>,
     pub protected: Vec<PathBuf>,
     pub model: ModelFiles,
+    /// In place of the caller's input and terminal.
+    pub feed: Option<Feed>,
+    /// The session that this one repeats.
+    pub parent: Option<SessionId>,
     /// `None` for `--local`.
     pub guest: Option<GuestOptions>,
 }
@@ -105,7 +110,7 @@ impl Run {
         note: fn(&str),
     ) -> Result<Outcome, Error> {
         let (outbox, letters) = Outbox::new();
-        let interrupts = Interrupts::listen(outbox.clone())?;
+        let interrupts = Interrupts::listen(outbox.clone(), self.feed.is_none())?;
         let waiter = Waiter { note, interrupts: &interrupts };
         let user = self.user.as_deref().map_or_else(|| Ok(user::caller()), user::named)?;
         let plan =
@@ -117,7 +122,7 @@ impl Run {
         let mut launch = launch::build(self, &session, &user, plan.as_ref(), network.as_ref())?;
         let (content, secrets, reader) =
             content::prepare(self, &session, plan.as_ref(), &mut launch, note)?;
-        let guest = match (&self.guest, &plan) {
+        let mut guest = match (&self.guest, &plan) {
             (Some(options), Some(plan)) => {
                 Some(guest(options, plan, network.as_ref(), &policy.limits, &waiter)?)
             }
@@ -127,9 +132,15 @@ impl Run {
 
         let (started_at, mut writer) = (now_ns(), self.store.writer()?);
         let (mut first, mut count) = (Vec::new(), 0);
-        for (batches, milestone) in masked(&secrets, &mut self.first_row(), Milestone::Start) {
+        let mut rows = first_row(self, &launch, guest.as_ref(), &secrets);
+        for (batches, milestone) in masked(&secrets, &mut rows, Milestone::Start) {
             first.extend(batches.stamped(&writer.commit_durably(&session, &batches, milestone)?));
             count += batches.count;
+        }
+        let mut versions =
+            Versions::start(self, &session, &launch.command.cwd, &secrets, &waiter, &mut rows)?;
+        if let (Some(guest), Some(versions)) = (&mut guest, &versions) {
+            guest.notices = Some(versions.notices()?);
         }
         let mut hindsight = Hindsight::new(self.store.clone(), session.clone(), secrets.clone());
         let signals = std::sync::mpsc::channel();
@@ -147,18 +158,21 @@ impl Run {
             respond,
         );
         judging.observe(first);
-        let journal = Journal::start(Committer {
-            writer,
-            secrets,
-            judging,
-            reading: Reading::start(reader, interrupts.clone(), note),
-            session: session.clone(),
-            rows: count,
-            outbox: outbox.clone(),
-            interrupts: interrupts.clone(),
-            pauses: matches!(self.recording.overflow, Overflow::Pause { .. }),
-            note,
-        });
+        let journal = Journal::start(
+            rows,
+            Committer {
+                writer,
+                secrets,
+                judging,
+                reading: Reading::start(reader, interrupts.clone(), note),
+                session: session.clone(),
+                rows: count,
+                outbox: outbox.clone(),
+                interrupts: interrupts.clone(),
+                pauses: matches!(self.recording.overflow, Overflow::Pause { .. }),
+                note,
+            },
+        );
         let (mut heard, standing) = (Heard::default(), Standing::default());
         let watched =
             plan.as_ref().map(|plan| (plan, Watcher::start(self.recording.hooks, &waiter)));
@@ -187,6 +201,7 @@ impl Run {
                         .command
                         .terminal
                         .is_some_and(|terminal| terminal.streams[0]),
+                    feed: self.feed.clone(),
                     is_guest: plan.is_some(),
                     room: policy.limits.record.unwrap_or(RECORD_BYTES),
                     standing: &standing,
@@ -200,6 +215,7 @@ impl Run {
                     network,
                     time_limit: policy.limits.time,
                     hindsight: &mut hindsight,
+                    versions: versions.as_mut(),
                     signals,
                     note,
                 };
@@ -275,30 +291,6 @@ impl Run {
         Ok(Plan::new(request, waiter)?)
     }
 
-    fn first_row(&self) -> Rows {
-        let words: Vec<_> =
-            self.argv.iter().map(|word| text::from_bytes(word.as_bytes())).collect();
-        let command =
-            shlex::try_join(words.iter().map(AsRef::as_ref)).expect("an argument has no NUL");
-        let host = nix::unistd::gethostname().unwrap_or_default();
-        let image = self.guest.as_ref().map(|guest| {
-            guest.image.as_ref().and_then(|path| path.canonicalize().ok()).unwrap_or("host".into())
-        });
-        let image = image.as_ref().map(|path| text::from_bytes(path.as_os_str().as_bytes()));
-        let (mut rows, host) = (Rows::default(), text::from_bytes(host.as_bytes()));
-        let (policy, digest) = self.policy.as_ref().map(|it| (it.to_toml(), it.digest())).unzip();
-        let start = Lifecycle {
-            policy: policy.as_deref(),
-            policy_digest: digest.as_deref(),
-            host: Some(&host),
-            command: Some(&command),
-            image: image.as_deref(),
-            ..Lifecycle::default()
-        };
-        self.naming.start(Origin::host_now(), start, &mut rows);
-        rows
-    }
-
     /// The exit code, as a shell would give it, and what went wrong.
     fn verdict(
         &self,
@@ -364,6 +356,7 @@ fn guest<'a>(
         cache,
         card,
         disk: limits.disk,
+        notices: None,
     })
 }
 

@@ -1,9 +1,10 @@
 //! Signals to `porthole run` are the workload's, for as long as there is one.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU64, Ordering::SeqCst};
+use std::sync::{Arc, Mutex};
 
-use porthole_abi::wire::ToSensor;
+use porthole_abi::wire::{ToSensor, WindowSize};
+use porthole_schema::now_ns;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGWINCH};
 use signal_hook::iterator::Signals;
 
@@ -17,13 +18,19 @@ pub struct Interrupts {
     count: AtomicU64,
     forwarding: AtomicBool,
     over: AtomicBool,
+    /// Each with its time, until it has its row.
+    resizes: Mutex<Vec<(i64, WindowSize)>>,
 }
 
 impl Interrupts {
-    pub fn listen(outbox: Outbox) -> std::io::Result<Arc<Self>> {
-        let wanted = [SIGINT, SIGTERM, SIGQUIT, SIGUSR1, SIGUSR2, SIGWINCH];
-        let mut signals =
-            Signals::new(wanted.into_iter().chain((!is_under_nohup()).then_some(SIGHUP)))?;
+    pub fn listen(outbox: Outbox, follows_window: bool) -> std::io::Result<Arc<Self>> {
+        let wanted = [SIGINT, SIGTERM, SIGQUIT, SIGUSR1, SIGUSR2];
+        let mut signals = Signals::new(
+            wanted
+                .into_iter()
+                .chain((!is_under_nohup()).then_some(SIGHUP))
+                .chain(follows_window.then_some(SIGWINCH)),
+        )?;
         let interrupts = Arc::new(Self::default());
         let shared = interrupts.clone();
         std::thread::spawn(move || {
@@ -34,9 +41,7 @@ impl Interrupts {
 
     fn handle(&self, signal: i32, outbox: &Outbox) {
         if signal == SIGWINCH {
-            return terminal::size()
-                .into_iter()
-                .for_each(|size| outbox.send(ToSensor::Resize(size)));
+            return self.resize(outbox);
         }
         if !matches!(signal, SIGUSR1 | SIGUSR2) {
             if self.over.load(SeqCst) {
@@ -48,6 +53,18 @@ impl Interrupts {
         if self.forwarding.load(SeqCst) {
             outbox.send(ToSensor::Signal(signal));
         }
+    }
+
+    /// Gives the workload's terminal the size of the caller's.
+    pub fn resize(&self, outbox: &Outbox) {
+        if let Some(size) = terminal::size() {
+            self.resizes.lock().expect("no holder panics").push((now_ns(), size));
+            outbox.send(ToSensor::Resize(size));
+        }
+    }
+
+    pub fn take_resizes(&self) -> Vec<(i64, WindowSize)> {
+        std::mem::take(&mut self.resizes.lock().expect("no holder panics"))
     }
 
     pub fn asked(&self) -> Option<i32> {

@@ -21,6 +21,7 @@ use crate::egress::{self, Missing};
 use crate::helm::{Helm, Signal};
 use crate::hindsight::Hindsight;
 use crate::journal::Journal;
+use crate::versions::Versions;
 use crate::vmm::{self, Sampler, Watcher};
 
 const JUDGE: &str = "the network's judge";
@@ -32,6 +33,7 @@ pub struct Supervision<'a> {
     pub network: Option<Network>,
     pub time_limit: Option<Duration>,
     pub hindsight: &'a mut Hindsight,
+    pub versions: Option<&'a mut Versions>,
     pub signals: (Sender<Signal>, Receiver<Signal>),
     pub note: fn(&str),
 }
@@ -58,6 +60,7 @@ impl Supervision<'_> {
             mut network,
             time_limit,
             hindsight,
+            versions,
             signals: (to_helm, signals),
             note,
         } = self;
@@ -109,14 +112,21 @@ impl Supervision<'_> {
 
             let (running, end) = std::sync::mpsc::channel();
             scope.spawn(move || hindsight.watch(&end, journal));
+            let end_versions = versions.map(|versions| {
+                let end = versions.ender();
+                scope.spawn(|| versions.follow(&standing.read_until, journal));
+                end
+            });
 
             launch();
             let ending = conversation.hold(&mut sandbox);
             drop(running);
+            standing.read_until.store(i64::MAX, SeqCst);
             pairing.lock().expect("no holder panics").read_until = i64::MAX;
             let _ = to_helm.send(Signal::End);
             let (callers, mut count) = helm.join().expect("it does not panic");
             drop(sandbox);
+            end_versions.into_iter().for_each(|end| end());
             has_ended.store(true, SeqCst);
             network.iter().for_each(Network::finish);
             let missing =

@@ -14,7 +14,7 @@ use porthole_schema::{Batches, Origin, Rows, Witness};
 use super::{Secrets, Seen};
 
 /// Porthole makes these itself, or they are addresses.
-const NEVER: &str = "access action call_claim call_link detector digest direction ecosystem encoding escrow event fingerprint \
+const NEVER: &str = "access action basis call_claim call_link detector digest direction ecosystem encoding escrow event fingerprint \
     finding_id flow_id hint incident_id local_ip log_digest op parent_id parent_session_id part path_source place policy_digest \
     process_id protocol reader_id remote_ip rule_version session_id sha256 source stream syscall tool_id turn_id turn_link verdict witness";
 /// A value that the workload only called secret must not hide a program.

@@ -1,4 +1,4 @@
-use crate::column::{Flag, Int, Maybe, Text, Unsigned};
+use crate::column::{Flag, Int, Maybe, Text, Time, Unsigned};
 use crate::table::table;
 
 table! {
@@ -42,5 +42,33 @@ table! {
         call_link: Maybe<Text>,
         /// All that the call claimed to do, if it said: `read` files, `edit` them, or `fetch` and change nothing.
         call_claim: Maybe<Text>,
+    }
+}
+
+table! {
+    /// What a path in the workspace was from then on, as the host read it. Its `ts` is that of the last write.
+    versions: Version {
+        /// `file`, `folder`, `link`, `fifo`, `socket` or `removed`; `start` or `end` for the whole workspace.
+        kind: Text,
+        /// The path. A folder that is `removed` takes all in it along.
+        path: Text,
+        /// The blob of a file's masked bytes, or of the list of every path. Up to 128 KiB, it is their BLAKE3.
+        digest: Maybe<Text>,
+        /// A file's length, before masking.
+        size: Maybe<Unsigned>,
+        /// The permissions.
+        mode: Maybe<Int>,
+        /// A file's time of modification.
+        modified_at: Maybe<Time>,
+        /// A file's inode on the host, which its hard links share.
+        inode: Maybe<Unsigned>,
+        /// What a link points to.
+        target: Maybe<Text>,
+        /// Whether a secret in it is masked.
+        masked: Flag,
+        /// Why a file has no `digest`.
+        left_out: Maybe<Text>,
+        /// `start`, `end`: a digest of the folder's place and of what was masked. A session with the same one reads only what has changed.
+        basis: Maybe<Text>,
     }
 }

@@ -8,7 +8,7 @@ mod processes;
 mod record;
 
 pub use content::{Call, Io, Message, Package, Sighting, Tool};
-pub use files::FileOperation;
+pub use files::{FileOperation, Version};
 pub use findings::{Decision, Finding};
 pub use network::{Connection, Dns, Traffic};
 pub use processes::{Exec, Lifecycle, Syscall, SyscallCount};
@@ -20,6 +20,7 @@ pub const ALL: &[&Table] = &[
     Lifecycle::TABLE,
     Exec::TABLE,
     FileOperation::TABLE,
+    Version::TABLE,
     Connection::TABLE,
     Traffic::TABLE,
     Dns::TABLE,

@@ -4,7 +4,7 @@ use crate::table::table;
 table! {
     /// A session or a process starting or ending, or a pause.
     lifecycle: Lifecycle {
-        /// `session_start`, `sensor_start`, `process_start`, `process_end`, `pause`, `limit`, `freeze`, `thaw`, `kill`, `import` or `session_end`.
+        /// `session_start`, `sensor_start`, `process_start`, `process_end`, `pause`, `limit`, `freeze`, `thaw`, `kill`, `resize`, `import` or `session_end`.
         event: Text,
         /// The process that forked this one. NULL for the command itself.
         parent_id: Maybe<Text>,
@@ -52,6 +52,16 @@ table! {
         call_id: Maybe<Text>,
         /// How that is known: `command`, `argument`, `server`, `parent` or `only_call`.
         call_link: Maybe<Text>,
+        /// `session_start`: the command's arguments.
+        argv: Texts,
+        /// `session_start`: a guest's variables, or those of `--env` under `--local`, as `NAME=VALUE`.
+        environment: Texts,
+        /// `session_start`: all else that `rerun` needs, such as the kernel, the mounts and the user.
+        setup: Labels,
+        /// `session_start`, `resize`: the terminal's width, if there is one.
+        width: Maybe<Int>,
+        /// `session_start`, `resize`: its height.
+        height: Maybe<Int>,
     }
 }
 
@@ -102,6 +112,12 @@ table! {
         call_id: Maybe<Text>,
         /// How that is known: `command`, `argument`, `server`, `parent` or `only_call`.
         call_link: Maybe<Text>,
+        /// What standard output is, as in `stdin_kind`.
+        stdout_kind: Maybe<Text>,
+        /// The inode of standard input, if it is a pipe or a file.
+        stdin_inode: Maybe<Unsigned>,
+        /// The inode of standard output, if it is a pipe or a file. Both ends of a pipe have the same.
+        stdout_inode: Maybe<Unsigned>,
     }
 }
 

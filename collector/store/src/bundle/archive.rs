@@ -15,6 +15,7 @@ use flate2::write::GzEncoder;
 use porthole_ledger::Digest;
 use tar::EntryType;
 
+use crate::blobs::Packs;
 use crate::file::Place;
 use crate::verify::rows::FILE_LIMIT;
 use crate::{DataFile, Stored};
@@ -89,6 +90,16 @@ impl Archive {
             })
         };
         self.members.iter().filter_map(stored).collect()
+    }
+
+    /// The objects in `blobs/`, or the name of a member there that is not a pack.
+    pub fn packs(&self) -> Result<Packs, &str> {
+        let mut packs = Packs::new(self.spool.clone());
+        for (name, member) in self.members.iter().filter(|it| it.0.starts_with("blobs/")) {
+            let pack = self.bytes(name).ok();
+            pack.and_then(|pack| packs.add(&pack, member.offset)).ok_or(name.as_str())?;
+        }
+        Ok(packs)
     }
 
     pub fn write(&self, to: impl Write) -> io::Result<()> {

@@ -11,7 +11,7 @@ use crate::state::State;
 use crate::verify::log::Ledger;
 use crate::verify::rows::{Expected, Found, first_hole};
 use crate::verify::{conclude, counted, time_text};
-use crate::{Session, Snapshot, Stored, Trusted, Verdict};
+use crate::{Blobs, Session, Snapshot, Stored, Trusted, Verdict};
 
 pub fn contents(
     archive: &Archive,
@@ -64,6 +64,18 @@ pub fn contents(
     let mut snapshot =
         Snapshot::of_files(state, files.into_iter().zip(found).filter_map(described).collect());
     snapshot.is_foreign = true;
+    match archive.packs() {
+        Err(name) => verdict.fault(format!("{name} is not a pack of objects")),
+        Ok(packs) => {
+            let packed = packs.len();
+            if packed > 0 {
+                snapshot.blobs = Blobs::of_packs(packs);
+            }
+            if snapshot.check_blobs(verdict).len() < packed {
+                verdict.fault("blobs/ has objects that no row names");
+            }
+        }
+    }
     conclude(&snapshot, included.into_values().collect(), trusted, verdict);
     Some(snapshot)
 }

@@ -15,8 +15,9 @@ use serde::{Deserialize, Serialize};
 use archive::Archive;
 pub use selection::{Sample, Selection};
 
+use crate::blobs::Packs;
 use crate::error::At;
-use crate::{Error, Result, Snapshot, Trusted, Verdict};
+use crate::{Blobs, Error, Result, Snapshot, Store, Trusted, Verdict};
 
 const FORMAT: u32 = 1;
 const MANIFEST: &str = "manifest.json";
@@ -56,6 +57,16 @@ impl Bundle {
 
     pub fn public_key(&self) -> String {
         self.manifest.keys.current().map(ToString::to_string).unwrap_or_default()
+    }
+
+    /// Adds the workspaces' files that its rows name.
+    pub fn add_files(&mut self, store: &Store) -> Result<()> {
+        let (_kept, blobs) = (store.keep_blobs(), Blobs::of_store(&store.root));
+        let reach = self.snapshot.reach(&blobs)?;
+        reach.faults.into_iter().try_for_each(Err)?;
+        Packs::write(&reach.objects, &blobs, |name, pack| {
+            self.archive.add(name, pack).at("gather the bundle in", &std::env::temp_dir())
+        })
     }
 
     pub fn write(mut self, report: &str, to: impl Write) -> std::io::Result<()> {

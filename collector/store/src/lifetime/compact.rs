@@ -64,6 +64,10 @@ impl Store {
                 other => other?,
             }
             Transaction::begin(self, catalogue)?.rewrite_catalogue()?;
+            match self.sweep_blobs() {
+                Err(error @ Error::Refused(_)) => damaged.push(error),
+                other => other?,
+            }
             Ok(Compaction { before, after: extent(&catalogue.state), damaged })
         });
         done.inspect(|_| reserve::refill(self))

@@ -81,6 +81,7 @@ impl Keeper<'_> {
                 }
                 other => other?,
             }
+            self.store.sweep_blobs()?;
             Ok(outcome)
         })
     }

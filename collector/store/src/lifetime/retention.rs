@@ -192,6 +192,7 @@ impl Keeper<'_> {
                 done.extend(due);
                 remove_every_trace(lease, catalogue)?;
                 if is_last {
+                    self.store.sweep_blobs()?;
                     return Ok(std::mem::take(&mut done).into_iter().chain(held).collect());
                 }
             }

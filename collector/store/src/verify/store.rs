@@ -36,6 +36,7 @@ impl Store {
             verdict.fault(nothing);
             return Ok(());
         }
+        let _blobs = self.keep_blobs();
         let (snapshot, lock) = Snapshot::take(self)?;
         // A writer that has not finished may be in the middle of a change.
         let is_busy = !self.writers().is_empty();
@@ -57,6 +58,8 @@ impl Store {
         expected.lost().for_each(|lost| verdict.fault(lost));
         check_files(&snapshot, &found, &history, verdict);
         check_sessions(&snapshot, &history, &expected, verdict);
+        self.check_blobs(&snapshot, verdict);
+        snapshot.check_baselines(verdict);
         super::conclude(&snapshot, Vec::from_iter(history.sessions.values()), trusted, verdict);
         Ok(())
     }

@@ -169,10 +169,17 @@ plain! {
         pub euid: u32,
         pub gid: u32,
         pub egid: u32,
-        pub stdin_device: u32,
-        pub stdin_mode: u16,
-        pub stdin_family: u16,
         pub is_script: u64,
+        pub stdin: Opened,
+        pub stdout: Opened,
+    }
+
+    /// What is behind a descriptor. Its mode is 0 if nothing is.
+    pub struct Opened {
+        pub inode: u64,
+        pub device: u32,
+        pub mode: u16,
+        pub family: u16,
     }
 
     pub struct Call {

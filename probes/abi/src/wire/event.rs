@@ -152,19 +152,21 @@ pub struct Exec<'a> {
     pub errno: u32,
     pub sha256: Option<[u8; 32]>,
     pub inode: Option<u64>,
-    pub stdin: StdinKind,
+    pub stdin: Standard,
+    pub stdout: Standard,
     pub fileless: bool,
     pub path_cut: bool,
 }
 
+/// What a standard stream is. A pipe and a file come with their inode.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub enum StdinKind {
+pub enum Standard {
     Closed,
     Tty,
-    Pipe,
+    Pipe(u64),
     Socket,
     Unix,
-    File,
+    File(u64),
     Null,
     Device,
 }

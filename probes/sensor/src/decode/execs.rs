@@ -2,7 +2,7 @@
 
 use porthole_abi::ARGV_LIMIT;
 use porthole_abi::kernel::{self, Header, tag};
-use porthole_abi::wire::{Bytes, Exec, StdinKind, What};
+use porthole_abi::wire::{Bytes, Exec, Standard, What};
 
 use super::hashes::Hashes;
 use super::paths::{Linkless, Located};
@@ -56,24 +56,25 @@ pub fn report(
         errno,
         sha256: if errno == 0 { hashes.of(header.pid, &exe, exec) } else { None },
         inode: exe.inode,
-        stdin: stdin_kind(exec),
+        stdin: standard(&exec.stdin),
+        stdout: standard(&exec.stdout),
         fileless: errno == 0 && exec.links == 0,
         path_cut: exe.cut || script.cut || cwd.cut,
     };
     batch.push(header, What::Exec(event));
 }
 
-fn stdin_kind(exec: &kernel::Exec) -> StdinKind {
+fn standard(opened: &kernel::Opened) -> Standard {
     // The kernel's own form of a device number.
-    let (major, minor) = (exec.stdin_device >> 20, exec.stdin_device & 0xf_ffff);
-    match u32::from(exec.stdin_mode) & libc::S_IFMT {
-        _ if exec.stdin_mode == 0 => StdinKind::Closed,
-        libc::S_IFIFO => StdinKind::Pipe,
-        libc::S_IFSOCK if i32::from(exec.stdin_family) == libc::AF_UNIX => StdinKind::Unix,
-        libc::S_IFSOCK => StdinKind::Socket,
-        libc::S_IFREG | libc::S_IFDIR => StdinKind::File,
-        libc::S_IFCHR if (major, minor) == (1, 3) => StdinKind::Null,
-        libc::S_IFCHR if matches!(major, 4 | 5 | 136..=143 | 229) => StdinKind::Tty,
-        _ => StdinKind::Device,
+    let (major, minor) = (opened.device >> 20, opened.device & 0xf_ffff);
+    match u32::from(opened.mode) & libc::S_IFMT {
+        _ if opened.mode == 0 => Standard::Closed,
+        libc::S_IFIFO => Standard::Pipe(opened.inode),
+        libc::S_IFSOCK if i32::from(opened.family) == libc::AF_UNIX => Standard::Unix,
+        libc::S_IFSOCK => Standard::Socket,
+        libc::S_IFREG | libc::S_IFDIR => Standard::File(opened.inode),
+        libc::S_IFCHR if (major, minor) == (1, 3) => Standard::Null,
+        libc::S_IFCHR if matches!(major, 4 | 5 | 136..=143 | 229) => Standard::Tty,
+        _ => Standard::Device,
     }
 }

@@ -57,16 +57,6 @@ impl<F> Guard<F> {
     }
 }
 
-/// Passes calls on, after any checks in brackets.
-macro_rules! forward {
-    ($(fn $name:ident$(<$generic:ident: $bound:ident>)?($($arg:ident: $kind:ty),*) -> $returns:ty $([$($check:ident($checked:ident)),*])?;)*) => {$(
-        fn $name$(<$generic: $bound>)?(&self, context: Context, $($arg: $kind),*) -> Result<$returns> {
-            $($(self.$check($checked)?;)*)?
-            self.inner.$name(context, $($arg),*)
-        }
-    )*};
-}
-
 impl<F: FileSystem<Inode = u64, Handle = u64>> FileSystem for Guard<F> {
     type Inode = u64;
     type Handle = u64;

@@ -3,8 +3,20 @@
 //! It parses what the guest sends, so it is a process of its own, which holds no key and can reach
 //! only its share. Read-only is enforced here, where root in the guest has no say.
 
+/// Passes calls on, after any checks in brackets, and any note after a comma.
+macro_rules! forward {
+    ($(fn $name:ident$(<$generic:ident: $bound:ident>)?($($arg:ident: $kind:ty),*) -> $returns:ty $([$($check:ident($checked:ident)),*])? $(, $note:ident($($noted:ident),*))?;)*) => {$(
+        fn $name$(<$generic: $bound>)?(&self, context: Context, $($arg: $kind),*) -> Result<$returns> {
+            $($(self.$check($checked)?;)*)?
+            $(self.$note($($noted),*);)?
+            self.inner.$name(context, $($arg),*)
+        }
+    )*};
+}
+
 mod confine;
 mod guard;
+mod reporting;
 mod versions;
 
 use std::ffi::{CString, OsString};
@@ -32,6 +44,8 @@ use vm_memory::{GuestMemoryAtomic, GuestMemoryMmap};
 
 use crate::{Plan, Share};
 use guard::Guard;
+use reporting::Reporting;
+pub use reporting::{Change, Notice};
 
 /// The hidden subcommand by which `porthole` must call [`serve`].
 pub const SUBCOMMAND: &str = "file-server";
@@ -47,6 +61,8 @@ struct Settings {
     owner: (u32, u32),
     /// How many bytes can be written.
     room: u64,
+    /// Whether standard output is a socket that takes a [`Notice`] of each change.
+    reports: bool,
 }
 
 /// The server's command, and a socket that is connected to it.
@@ -54,6 +70,7 @@ pub(crate) fn command(
     share: &Share,
     plan: &Plan,
     room: Option<u64>,
+    notices: Option<&OwnedFd>,
 ) -> io::Result<(Command, OwnedFd)> {
     // The socket has a name only for a moment, and a short one however long the folder's is.
     let folder = tempfile::tempdir()?;
@@ -65,6 +82,7 @@ pub(crate) fn command(
         writable: share.mode == MountMode::ReadWrite,
         unchanging: share.is_system,
         room: room.unwrap_or(u64::MAX),
+        reports: notices.is_some(),
         owner: if share.is_system { (0, 0) } else { (plan.user.uid, plan.user.gid) },
     };
     let mut command = porthole_confine::helper(SUBCOMMAND);
@@ -72,12 +90,15 @@ pub(crate) fn command(
         .arg(serde_json::to_string(&settings)?)
         .arg(&share.source)
         .stdin(OwnedFd::from(listener));
+    if let Some(notices) = notices {
+        command.stdout(notices.try_clone()?);
+    }
     Ok((command, socket.into()))
 }
 
 /// Serves the connection that waits on standard input, until QEMU hangs up.
 pub fn serve(settings: &str, source: OsString) -> io::Result<()> {
-    let Settings { writable, unchanging, owner, room } = serde_json::from_str(settings)?;
+    let Settings { writable, unchanging, owner, room, reports } = serde_json::from_str(settings)?;
     let source = PathBuf::from(source);
     let (folder, only) = match (source.parent(), source.file_name()) {
         (Some(folder), Some(name)) if source.is_file() => {
@@ -107,35 +128,22 @@ pub fn serve(settings: &str, source: OsString) -> io::Result<()> {
         guest_fd_limit: descriptors.saturating_sub(RESERVED_DESCRIPTORS),
         ..Config::default()
     };
-    match writable {
-        true => run(
-            Guard {
-                inner: PassthroughFs::new(config)?,
-                only,
-                versions: Default::default(),
-                room: room.into(),
-            },
-            &source,
-            writable,
-        ),
-        false => run(
-            Guard {
-                inner: PassthroughFsRo::new(config)?,
-                only,
-                versions: Default::default(),
-                room: room.into(),
-            },
-            &source,
-            writable,
-        ),
+    let guarding = (only, room, &*source, writable);
+    match (writable, reports) {
+        (true, true) => {
+            let socket = io::stdout().as_fd().try_clone_to_owned()?;
+            run(Reporting::new(PassthroughFs::new(config)?, socket)?, guarding)
+        }
+        (true, false) => run(PassthroughFs::new(config)?, guarding),
+        (false, _) => run(PassthroughFsRo::new(config)?, guarding),
     }
 }
 
 fn run<F: FileSystem<Inode = u64, Handle = u64> + Send + Sync + 'static>(
-    files: Guard<F>,
-    source: &Path,
-    writable: bool,
+    inner: F,
+    (only, room, source, writable): (Option<CString>, u64, &Path, bool),
 ) -> io::Result<()> {
+    let files = Guard { inner, only, versions: Default::default(), room: room.into() };
     let failed = |error: &dyn std::fmt::Display| io::Error::other(error.to_string());
     let mut listener =
         Listener::from(UnixListener::from(io::stdin().as_fd().try_clone_to_owned()?));

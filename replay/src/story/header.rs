@@ -16,6 +16,7 @@ struct Session {
     host: Option<String>,
     labels: BTreeMap<String, String>,
     command: Option<String>,
+    parent_session_id: Option<String>,
     started_at: String,
     ended_at: Option<String>,
     exit_code: Option<i64>,
@@ -60,7 +61,7 @@ pub fn lines(engine: &Engine, expired: &[&str]) -> Result<Vec<String>, Error> {
             session.session_id,
             session.name.map(|name| format!(" ({name})")).unwrap_or_default()
         )),
-        Some(format!("  Command  {}", shorten(&known(session.command), 4 * crate::WIDTH))),
+        Some(format!("  Command  {}", shorten(&known(session.command), 4 * crate::words::WIDTH))),
         Some(format!(
             "  Started  {}{} by {} {} {}",
             started.format("%F %T UTC"),
@@ -72,6 +73,7 @@ pub fn lines(engine: &Engine, expired: &[&str]) -> Result<Vec<String>, Error> {
             )
         )),
         Some(format!("  Outcome  {outcome}")),
+        session.parent_session_id.map(|parent| format!("  Rerun of {parent}")),
         (!expired.is_empty()).then(|| format!("  Expired  rows of {}", expired.join(", "))),
         session
             .kernel

@@ -4,7 +4,7 @@ use porthole_query::{Engine, Error, literal};
 use porthole_schema::text::shorten;
 use serde::Deserialize;
 
-use crate::{Section, WIDTH, counted, error_name};
+use crate::words::{Section, WIDTH, counted, error_name};
 
 const LINES: usize = 20;
 
@@ -50,7 +50,7 @@ fn section(
 }
 
 pub fn findings(engine: &Engine) -> Result<Section, Error> {
-    let sql = "select concat(rpad(severity, 9), summary, ' [', rule, ']') as text, severity_rank, seq from findings where status = 'active'";
+    let sql = "select concat(rpad(severity, 9), summary, ' [', rule, ' #', seq, ']') as text, severity_rank, seq from findings where status = 'active'";
     section(engine, "Findings", "findings", sql, "severity_rank desc, seq")
 }
 
@@ -81,13 +81,6 @@ pub fn secrets(engine: &Engine) -> Result<Section, Error> {
             action != 'sent' or expected as is_minor, min(seq) as first
         from sightings where detector = 'secret' group by kind, fingerprint, action, peer, encoding, expected";
     section(engine, "Secrets", "sightings", sql, "is_minor, first")
-}
-
-pub fn calls(engine: &Engine) -> Result<Section, Error> {
-    let sql = "
-        select concat_ws(' ', min(tool), left(min(text), 400), case when bool_and(witness = 'agent') then '(claimed)' end) as text, min(seq) as first
-        from calls where event = 'call' group by call_id";
-    section(engine, "Tool calls", "tool_calls", sql, "first")
 }
 
 pub fn lookups(engine: &Engine) -> Result<Section, Error> {
