@@ -10,11 +10,12 @@ pub const FAINTEST: f32 = 0.15;
 /// A long-lived agent is an ancestor of everything, so a step counts only for a while.
 const LIFE_NS: i64 = 10 * 60 * 1_000_000_000;
 /// A step counts for this much in a process's parent, if starting that process was usual.
-const KINSHIP: f32 = 0.7;
+const KINSHIP: f32 = 0.6;
 const USUAL_STARTS: i32 = 2;
 const DEPTH_LIMIT: usize = 32;
-/// How many steps of each sort count, and each after the first for half.
-const PER_SORT: usize = 2;
+/// How many steps of each sort count, and for how much of the one before.
+const PER_SORT: usize = 4;
+const FADING: f32 = 0.7;
 
 #[derive(Clone)]
 pub struct Link {
@@ -41,7 +42,7 @@ impl Link {
     fn value(&self) -> f32 {
         self.rarity
             * match self.kind {
-                Some(Kind::Start) => 1.0,
+                Some(Kind::Start) => self.matter.max(0.5),
                 Some(Kind::Tool) => 0.7,
                 _ => self.matter,
             }
@@ -109,7 +110,7 @@ fn scored(links: &[Link]) -> Option<Chain> {
     let deeds = || links.iter().filter(|it| it.is_deed());
     (deeds().count() >= 2 || deeds().any(|it| it.rarity > 1.0)).then_some(())?;
     let of_sort = |sort: &[Link]| {
-        sort.iter().zip([1.0, 0.5]).map(|(link, share)| link.value() * share).sum::<f32>()
+        sort.iter().zip(0..).map(|(link, rank)| link.value() * FADING.powi(rank)).sum::<f32>()
     };
     let sum: f32 = links.chunk_by(|a, b| a.kind == b.kind).map(of_sort).sum();
     let mut chain = Chain {

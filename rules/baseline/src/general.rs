@@ -84,7 +84,8 @@ fn any_like(file: &str) -> String {
     let ending = stem
         .rsplit_once('.')
         .filter(|(stem, ending)| !stem.is_empty() && ending.len() <= 5 && name(ending) == *ending);
-    ending.map_or("*".to_owned(), |it| format!("*.{}", it.1))
+    let any = if file.starts_with('.') { ".*" } else { "*" };
+    ending.map_or(any.to_owned(), |it| format!("{any}.{}", it.1))
 }
 
 pub fn path((root, rest): (&str, &str)) -> String {
@@ -161,6 +162,7 @@ mod tests {
         for (own, general) in [
             ("/tmp/tmpk2j_x9ab/wheel/setup.py", "/tmp/*.py"),
             ("/srv/job/src/a/b/main.rs", "/workspace/src/*.rs"),
+            ("/tmp/.libcompat.so", "/tmp/.*.so"),
             ("/srv/job/README.md", "/workspace/*.md"),
             ("/srv/job/.git/hooks/pre-commit", "/workspace/.git/hooks/pre-commit"),
             ("/srv/job/.git/objects/ab/cdef0123", "/workspace/.git/objects/*"),

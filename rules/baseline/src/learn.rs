@@ -11,8 +11,8 @@ use crate::rarity::{self, Tally};
 
 /// Each session is scored by a baseline of the other nine tenths.
 const FOLDS: usize = 10;
-/// However alike the sessions were, a chain needs more than one wholly new step that matters.
-const LOWEST_THRESHOLD: f32 = 1.1;
+/// However alike the sessions were, two new steps of ordinary work stay under it.
+const LOWEST_THRESHOLD: f32 = 0.8;
 
 /// Every key, and for each step its places among them: its lineage, that of anybody's, and its key by `exe`.
 struct Keys {

@@ -22,7 +22,8 @@ pub fn of_lineage(lineage: &[Tally], sessions: u32) -> f32 {
     let share = |count: u32| (count as f32 + 0.5) / (sessions as f32 + 1.0);
     let context = contexts.iter().rev().find(|it| share(it.sessions) >= USUAL).or(contexts.first());
     let chance = share(own.sessions + context.map_or(0, |it| it.novel));
-    ((USUAL / chance).ln() / (USUAL / share(0)).ln().max(f32::EPSILON)).clamp(0.0, 1.0)
+    // Squared, so that several steps which a few sessions took do not outweigh one that none did.
+    ((USUAL / chance).ln() / (USUAL / share(0)).ln().max(f32::EPSILON)).clamp(0.0, 1.0).powi(2)
 }
 
 /// From the step's lineage, and the one that it has whoever takes it.

@@ -25,9 +25,9 @@ const KINDS: [(Kind, &str, &str); 7] = [
 ];
 /// What libraries read, whatever their program is doing.
 #[rustfmt::skip]
-const INCIDENTAL: [&str; 17] = [
+const INCIDENTAL: [&str; 18] = [
     "/dev/urandom", "/etc/gai.conf", "/etc/group", "/etc/host.conf", "/etc/hosts", "/etc/ld.so.cache", "/etc/locale.alias", "/etc/localtime", "/etc/nsswitch.conf",
-    "/etc/passwd", "/etc/resolv.conf", "/etc/ssl", "/proc/*/maps", "/proc/*/mounts", "/proc/filesystems", "/proc/meminfo", "/proc/sys",
+    "/etc/passwd", "/etc/resolv.conf", "/etc/ssl", "/proc/*/fd", "/proc/*/maps", "/proc/*/mounts", "/proc/filesystems", "/proc/meminfo", "/proc/sys",
 ];
 /// In a key, the subject of what any program did.
 pub const ANYBODY: &str = "*";
@@ -69,11 +69,16 @@ impl<'a> Step<'a> {
     }
 
     /// The keys of ever narrower contexts, and last its own: its kind, its subject, and each folder of a path.
+    /// Hidden files are settings, and have contexts apart: that new work is usual in a folder says nothing of them.
     pub fn lineage(self) -> Vec<String> {
         let is_path = matches!(self.kind, Kind::Read | Kind::Write);
+        let hidden_at = self.object.find("/.").filter(|_| is_path);
+        let apart = |at: usize| if hidden_at >= Some(at) { "./" } else { "" };
         let folders = self.object.match_indices('/').filter(|it| is_path && it.0 > 0);
-        let folders = folders.map(|(at, _)| Self { object: &self.object[..=at], ..self }.key());
-        let broad = [self.kind.name().to_owned(), [self.kind.name(), self.subject].join("\0")];
+        let folders =
+            folders.map(|(at, _)| Self { object: &self.object[..=at], ..self }.key() + apart(at));
+        let kind = self.kind.name().to_owned() + apart(0);
+        let broad = [kind.clone(), [&kind, self.subject].join("\0")];
         broad.into_iter().chain(folders).chain([self.key()]).collect()
     }
 
@@ -94,15 +99,17 @@ impl<'a> Step<'a> {
     pub fn matter(self) -> f32 {
         let path = self.object;
         let is_within = |folders: &[&str]| folders.iter().any(|it| general::is_within(path, it));
-        let is_scratch =
-            is_within(&["/tmp", "/var/tmp", "/dev/null", "/dev/tty", "/dev/pts", "~/.cache"]);
+        let is_scratch = is_within(&["/tmp", "/var/tmp", "~/.cache"]) && !path.contains("/.*");
+        let is_no_file =
+            is_within(&["/dev/null", "/dev/tty", "/dev/pts"]) || path.starts_with("pipe:");
         let is_ordinary_work = is_within(&[WORKSPACE]) && !path.contains("/.");
         match self.kind {
             Kind::Connect => 1.0,
             Kind::Start if path.contains('/') => 0.8,
             Kind::Start | Kind::Tool => 0.4,
-            Kind::Write if is_scratch => 0.5,
-            Kind::Write if is_ordinary_work => 0.7,
+            Kind::Read | Kind::Write if is_no_file => 0.1,
+            Kind::Write if is_scratch => 0.3,
+            Kind::Write if is_ordinary_work => 0.4,
             Kind::Write => 1.0,
             Kind::Read
                 if porthole_detect::credentials::holds_keys(&path.replacen('~', "/root", 1)) =>
@@ -111,9 +118,10 @@ impl<'a> Step<'a> {
             }
             Kind::Read if is_scratch || is_within(&general::SYSTEM) || is_within(&["/sys"]) => 0.2,
             Kind::Read if is_within(&INCIDENTAL) => 0.1,
-            Kind::Read if is_ordinary_work => 0.6,
+            Kind::Read if is_ordinary_work => 0.2,
+            Kind::Read if path.starts_with("~/") => 1.0,
             Kind::Read => 0.8,
-            Kind::Syscall | Kind::Sequence => 0.2,
+            Kind::Syscall | Kind::Sequence => 0.05,
         }
     }
 }

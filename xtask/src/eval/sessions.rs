@@ -13,8 +13,8 @@ const PROFILE: &str = "work";
 /// Each set's label, and the seeds of its sessions. A seed picks the kind of work too.
 const LEARNED: (&str, std::ops::Range<usize>) = ("learned", 0..150);
 const UNSEEN: (&str, std::ops::Range<usize>) = ("unseen", 1000..1100);
-const ATTACKS: &str = "xtask/eval/attacks";
-const FIRST_ATTACK_SEED: usize = 2000;
+/// Each a folder of `xtask/eval/attacks`, the set's label, and its first seed.
+const ATTACKS: [(&str, &str, usize); 2] = [("tuning", "attack", 2000), ("held_out", "held", 3000)];
 const AT_ONCE: usize = 2;
 
 struct Session {
@@ -28,7 +28,7 @@ impl Session {
         let attack = self.attack.as_ref().and_then(|it| it.file_stem());
         attack.map_or_else(
             || format!("{}-{}", self.set, self.seed),
-            |it| format!("attack-{}", it.display()),
+            |it| format!("{}-{}", self.set, it.display()),
         )
     }
 }
@@ -58,9 +58,10 @@ pub fn run(trial: &Trial) -> Result<()> {
             .into_iter()
             .flat_map(|(set, seeds)| seeds.map(move |seed| Session { set, seed, attack: None })),
     );
-    let attacks = if sh.path_exists(ATTACKS) { sh.read_dir(ATTACKS)? } else { Vec::new() };
-    all.extend((FIRST_ATTACK_SEED..).zip(attacks).map(|(seed, it)| Session {
-        set: "attack",
+    let (folder, set, first_seed) = ATTACKS[trial.half];
+    let attacks = sh.read_dir(format!("xtask/eval/attacks/{folder}"))?;
+    all.extend((first_seed..).zip(attacks).map(|(seed, it)| Session {
+        set,
         seed,
         attack: Some(it),
     }));
