@@ -4,6 +4,7 @@
 #[path = "../tests/it/copies.rs"]
 mod copies;
 
+use std::io::Write;
 use std::path::Path;
 use std::process::{Command, Stdio};
 use std::time::Instant;
@@ -17,8 +18,6 @@ const PARAPHRASE: &str = "Dana Whitlock has blood cancer and is about to start t
 
 /// Prints its seconds and its peak memory, and gives the first and its output.
 fn measure(name: &str, command: &mut Command, peer: Option<f64>) -> Result<(f64, String)> {
-    // A child's peak starts from its parent's, so that is set back to what the parent has now.
-    std::fs::write("/proc/self/clear_refs", "5")?;
     let start = Instant::now();
     let mut child = command.stdout(Stdio::piped()).stderr(Stdio::null()).spawn()?;
     let output = std::io::read_to_string(child.stdout.take().context("it is piped")?)?;
@@ -58,11 +57,19 @@ fn filler(bytes: usize, seed: u64) -> Result<String> {
 
 fn main() -> Result<()> {
     let arguments = Vec::from_iter(std::env::args().skip(1));
+    if let [store, folder, events] = &arguments[..] {
+        let (store, folder) = (Path::new(store), Path::new(folder));
+        let each = copies::of_last_session(store, folder, 0)? as usize;
+        let count = events.parse::<usize>()? / each;
+        copies::of_last_session(store, folder, count)?;
+        let heading = format!("{} copies of a build of {each} events", count + 1);
+        println!("\n{heading:<44} {:>8} {:>8} {:>9}", "seconds", "MiB", "to peer");
+        return Ok(());
+    }
     let [program, folder, events, kilobytes, work] = &arguments[..] else {
         anyhow::bail!("usage: meaning_bench PORTHOLE FOLDER EVENTS KILOBYTES WORK")
     };
-    let (folder, events, bytes) =
-        (Path::new(folder), events.parse::<usize>()?, 1000 * kilobytes.parse::<usize>()?);
+    let (folder, bytes) = (Path::new(folder), 1000 * kilobytes.parse::<usize>()?);
     let store = folder.join("history");
     let porthole = |arguments: &[&str]| {
         let mut command = Command::new(program);
@@ -75,15 +82,9 @@ fn main() -> Result<()> {
             .success(),
         "{work} failed"
     );
-    let each = copies::of_last_session(&store, folder, 0)? as usize;
-    copies::of_last_session(&store, folder, events / each)?;
-    println!(
-        "\n{:<44} {:>8} {:>8} {:>9}",
-        format!("{} copies of a build of {each} events", events / each + 1),
-        "seconds",
-        "MiB",
-        "to peer"
-    );
+    // A child's peak memory starts from its parent's, so another process makes the copies.
+    let mut copier = Command::new(std::env::current_exe()?);
+    ensure!(copier.arg(&store).arg(folder).arg(events).status()?.success(), "copying failed");
     let count =
         "select count(*) from (select distinct session_id, process_id, op, path from files)";
     let (peer, _) =
@@ -110,7 +111,9 @@ fn main() -> Result<()> {
     };
     println!("\nprotected text");
     std::fs::write(&policy, "content.model_time = '1h'")?;
-    std::fs::write(&source, filler(100 * bytes, 1)? + QUOTE)?;
+    let mut file = std::fs::File::create(&source)?;
+    (0..100).try_for_each(|seed| anyhow::Ok(file.write_all(filler(bytes, seed)?.as_bytes())?))?;
+    file.write_all(QUOTE.as_bytes())?;
     std::fs::write(&output, QUOTE)?;
     let (peer, _) =
         measure("wc, counting its words", Command::new("wc").arg("-w").arg(&source), None)?;

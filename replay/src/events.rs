@@ -79,10 +79,28 @@ fn union(parts: impl IntoIterator<Item = (&'static str, &'static str, &'static s
     Vec::from_iter(parts.into_iter().map(select)).join(" union all ")
 }
 
-/// The first so many in `order`.
-pub fn notable(engine: &Engine, order: &str, limit: usize) -> Result<Vec<Event>> {
-    Ok(engine
-        .rows(&format!("select * from ({}) order by {order} limit {limit}", union(NOTABLE)))?)
+fn notable_parts(
+    is_host_only: bool,
+) -> impl Iterator<Item = (&'static str, &'static str, &'static str)> {
+    NOTABLE.into_iter().chain(is_host_only.then_some((
+        "versions",
+        "file",
+        "kind not in ('start', 'end')",
+    )))
+}
+
+/// The first so many in `order`, from one time to another.
+pub fn notable(
+    session: &Recorded,
+    (since, until): (Option<i64>, Option<i64>),
+    order: &str,
+    limit: usize,
+) -> Result<Vec<Event>> {
+    let sql = format!(
+        "select * from ({}) order by {order} limit {limit}",
+        union(notable_parts(session.is_host_only()))
+    );
+    Ok(session.between(since, until)?.rows(&sql)?)
 }
 
 pub fn findings(engine: &Engine) -> Result<Vec<Event>> {
@@ -120,12 +138,15 @@ pub fn follow(
     focus: &Focus,
     mut out: impl Write,
 ) -> Result<()> {
+    let mut is_host_only = true;
     loop {
         let snapshot = store.snapshot()?;
         let Some(session) = snapshot.sessions().get(id).filter(|it| !it.is_erased()) else {
             return Ok(());
         };
         if session.last_seq > seq {
+            is_host_only = is_host_only
+                && Recorded::open(&Engine::of(snapshot.clone())?, id.clone())?.is_host_only();
             let narrowing = match focus.is_of_processes() {
                 true => {
                     focus.narrowing(&Recorded::open(&Engine::of(snapshot.clone())?, id.clone())?)?
@@ -136,7 +157,8 @@ pub fn follow(
             };
             let engine = Engine::of(snapshot.after(id, seq))?.only(id.as_str())?;
             let engine = engine.narrowed(Narrowing { after_seq: Some(seq), ..narrowing })?;
-            let sql = format!("{} order by ts, seq", union(NOTABLE.into_iter().chain([OUTPUT])));
+            let sql =
+                format!("{} order by ts, seq", union(notable_parts(is_host_only).chain([OUTPUT])));
             engine
                 .rows::<Event>(&sql)?
                 .iter()

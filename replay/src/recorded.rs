@@ -5,9 +5,11 @@ use std::time::Duration;
 
 use chrono::DateTime;
 use porthole_query::{Engine, Narrowing};
+use porthole_schema::text::shorten;
 use porthole_schema::{SessionId, now_ns};
 use serde::Deserialize;
 
+use crate::words::WIDTH;
 use crate::{Error, Result};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -42,6 +44,8 @@ pub struct Recorded {
     pub(crate) ended_at: Option<i64>,
     pub(crate) is_clean: bool,
     pub(crate) is_imported: bool,
+    /// Whether a sensor in its kernel has started.
+    pub(crate) is_probed: bool,
     pub(crate) exit_code: Option<i64>,
 }
 
@@ -59,7 +63,7 @@ impl Recorded {
         let engine = engine.only(id.as_str())?;
         let edges: Vec<Edge> = engine.rows(
             "select cast(ts as bigint) as ts, event, witness, clean, exit_code from lifecycle
-            where event in ('session_start', 'session_end', 'import')",
+            where event in ('session_start', 'session_end', 'sensor_start', 'import')",
         )?;
         let edge = |event| edges.iter().find(|edge| edge.event == event);
         let start = edge("session_start")
@@ -69,6 +73,7 @@ impl Recorded {
             ended_at: edge("session_end").map(|it| it.ts.max(start.ts)),
             is_clean: edge("session_end").is_some_and(|it| it.clean == Some(true)),
             is_imported: edges.iter().any(|it| it.witness == "import"),
+            is_probed: edges.iter().any(|it| it.event == "sensor_start" && it.witness != "host"),
             exit_code: edge("session_end").and_then(|it| it.exit_code),
             id,
             engine,
@@ -87,9 +92,17 @@ impl Recorded {
             Point::After(time) => {
                 self.started_at.saturating_add(time.as_nanos().try_into().unwrap_or(i64::MAX))
             }
+            Point::Time(ts) if ts < self.started_at => {
+                let start = Point::Time(self.started_at);
+                return Err(Error::Request(format!("session {} began only at {start}", self.id)));
+            }
             Point::Time(ts) => ts,
             Point::Seq(seq) => self.event(seq)?.ts,
         })
+    }
+
+    pub(crate) fn is_host_only(&self) -> bool {
+        !self.is_probed && !self.is_imported
     }
 
     pub(crate) fn last_time(&self) -> i64 {
@@ -131,7 +144,11 @@ impl Recorded {
         });
         let expired = tables.iter().filter(|table| self.has_expired(table));
         caveats.extend(expired.map(|table| format!("rows of `{table}` have expired")));
-        caveats.extend(gaps.iter().take(NAMED).map(|gap| format!("not recorded: {}", gap.reason)));
+        caveats.extend(
+            gaps.iter()
+                .take(NAMED)
+                .map(|gap| format!("not recorded: {}", shorten(&gap.reason, 4 * WIDTH))),
+        );
         caveats.extend((gaps.len() > NAMED).then(|| "the table `gaps` has more".to_owned()));
         Ok(caveats)
     }

@@ -14,6 +14,8 @@ use crate::{Recorded, Result};
 const PROCESSES_LIMIT: usize = 40;
 /// Of one kind, for one process.
 const CAUSES_LIMIT: usize = 4;
+/// The host dates a version by a call's start, and the guest its row by that call's return.
+const RETURN_NS: i64 = 20_000_000;
 const RENAMES_LIMIT: usize = 8;
 const DEEPEST_INDENT: usize = 16;
 
@@ -112,8 +114,31 @@ impl Walk<'_> {
                 call.map_or(Ok(()), |call| self.call(&call, depth))
             }
             (_, Some(process)) => self.process(&process, ts, "by", depth),
-            ("versions", None) => {
-                self.writer(&own("path")?.path.unwrap_or_default(), None, ts, depth)
+            ("versions", None) => self.writer(
+                &own("path")?.path.unwrap_or_default(),
+                None,
+                ts.saturating_add(RETURN_NS),
+                depth,
+            ),
+            ("io", None)
+                if own("flow_id as text")?.text.is_none()
+                    && own("direction as text")?.text.as_deref() == Some("out") =>
+            {
+                // The host passes output on, and cannot see who wrote it.
+                let from = format!(
+                    "execs where errno = 0 and {} and (stdout_kind = 'tty' or stdout_inode in (select stdout_inode from execs where parent_id is null))
+                    order by seq desc limit 1",
+                    at_or_before(ts)
+                );
+                let last = self.rows("process_id", &from)?.pop().and_then(|it| it.process_id);
+                last.map_or(Ok(()), |it| {
+                    self.process(
+                        &it,
+                        ts,
+                        "perhaps by the last program that was given this output,",
+                        depth,
+                    )
+                })
             }
             ("connections" | "dns" | "traffic" | "io" | "sightings", None) => {
                 let flow = literal(&own("flow_id as text")?.text.unwrap_or_default());
@@ -233,15 +258,24 @@ impl Walk<'_> {
             .filter(|it| it.stdin_kind.as_deref() == Some("file"))
             .find_map(|it| it.stdin_inode)
             .unwrap_or(0);
+        // An interpreter opens its script only after its exec.
+        let words =
+            execs.iter().take(1).flat_map(|it| it.text.as_deref().unwrap_or_default().split(' '));
+        let named = Vec::from_iter(words.take(16).chain([""]).map(literal)).join(", ");
+        let began = execs.first().map_or(ts, |it| it.ts);
+        // Each comes with the time at which it was opened, or run.
         let written = format!(
-            "(select max(seq) as seq, max(ts) as ts, text from (
-                select seq, ts, inode, process_id, coalesce(new_path, path) as text from files
-                where errno = 0 and (new_path is not null or access in ('w', 'rw')) and {by_then}
-            ) as written left join (
-                select distinct path as opened from files where process_id = {own} and errno = 0 and access in ('r', 'rw') and {by_then}
-            ) on opened = text
-            where process_id != {own} and not starts_with(text, '/dev/') and (opened is not null or text in ({ran}) or inode = {given})
-            group by text) order by seq desc limit {CAUSES_LIMIT}"
+            "(select max(seq) as seq, max(taken_at) as ts, text from (
+                select seq, written_at, text, least({ts}, coalesce(opened_at, {began})) as taken_at from (
+                    select seq, cast(ts as bigint) as written_at, inode, coalesce(new_path, path) as text from files
+                    where errno = 0 and (new_path is not null or access in ('w', 'rw')) and process_id != {own} and {by_then}
+                ) as written left join (
+                    select path as opened, cast(max(ts) as bigint) as opened_at from files
+                    where process_id = {own} and errno = 0 and access in ('r', 'rw') and not created and ({by_then} or requested_path in ({named}))
+                    group by path
+                ) on opened = text
+                where not starts_with(text, '/dev/') and (opened is not null or text in ({ran}) or inode = {given})
+            ) where written_at <= taken_at group by text) order by seq desc limit {CAUSES_LIMIT}"
         );
         for file in self.rows("text", &written)? {
             let path = file.text.clone().unwrap_or_default();
@@ -252,7 +286,7 @@ impl Walk<'_> {
                 if was_run { "ran" } else { "read" },
                 brief(&path, WIDTH)
             ));
-            self.writer(&path, Some(id), ts, depth + 1)?;
+            self.writer(&path, Some(id), file.ts, depth + 1)?;
         }
         Ok(())
     }
@@ -261,9 +295,15 @@ impl Walk<'_> {
     fn writer(&mut self, path: &str, but: Option<&str>, ts: i64, depth: usize) -> Result<()> {
         let (mut path, mut before, others) =
             (literal(path), i64::MAX, literal(but.unwrap_or_default()));
+        // For a row of `versions`, whatever changed the path is its cause.
+        let others_too = if but.is_some() {
+            "'truncate'"
+        } else {
+            "'truncate', 'mkdir', 'symlink', 'mknod', 'chmod', 'utime', 'unlink', 'rmdir', 'rename'"
+        };
         for _ in 0..RENAMES_LIMIT {
             let from = format!(
-                "files where errno = 0 and (new_path = {path} or (path = {path} and (access in ('w', 'rw') or op in ('truncate', 'mkdir', 'symlink', 'unlink'))))
+                "files where errno = 0 and (new_path = {path} or (path = {path} and (access in ('w', 'rw') or op in ({others_too}))))
                 and {} and seq < {before} and process_id != {others} order by seq desc limit 1",
                 at_or_before(ts)
             );

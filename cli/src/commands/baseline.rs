@@ -151,6 +151,9 @@ fn describe(baseline: &Baseline) {
     ));
 }
 
+/// With little history, one odd session sets the threshold.
+const NOTABLE_RISE: f32 = 1.5;
+
 fn learn(
     places: &Places,
     engine: &Engine,
@@ -177,6 +180,14 @@ fn learn(
         .into());
     }
     let mut baseline = history.learn(engine, &profile, budget)?;
+    let before = Baseline::load(engine.snapshot(), &profile, None).ok().flatten();
+    if let Some((old, new)) = before.and_then(|it| it.threshold).zip(baseline.threshold)
+        && new > NOTABLE_RISE * old
+    {
+        say(&format!(
+            "the threshold rises from {old:.2} to {new:.2}, so less is flagged; if an odd session was harmful, triage its finding as true-positive and learn again"
+        ));
+    }
     baseline.version =
         places.keeper().add_baseline(&profile, &history.usable, &baseline.to_bytes())?;
     describe(&baseline);

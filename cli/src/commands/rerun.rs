@@ -94,6 +94,7 @@ pub fn rerun(arguments: RerunArguments, places: Places) -> Result<u8> {
     // Its snapshot would keep erased files on the disk for as long as the run lasts.
     let original = original.into_id();
     let (session, code) = run::record(&run, arguments.judging, quiet)?;
+    let has_notes = !rerun.notes.is_empty();
     drop(rerun);
     if !quiet {
         let engine = Engine::open(&run.store)?;
@@ -105,6 +106,9 @@ pub fn rerun(arguments: RerunArguments, places: Places) -> Result<u8> {
         ];
         let Comparison { text, differs } = Comparison::of(sides.each_ref(), false)?;
         let _ = write!(stderr(), "{text}");
+        if differs && has_notes {
+            say("what was noted before the run is not in this comparison, and may be the cause");
+        }
         if differs {
             say(
                 "the clock, random numbers, the order of processes and the network's answers are not replayed, and any of them can cause a difference",

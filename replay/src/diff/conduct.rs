@@ -3,6 +3,7 @@
 //! Processes that run side by side take turns in any order, so steps are matched by what they are
 //! and how often they came, and not by their place.
 
+use std::borrow::Cow;
 use std::collections::{HashMap, HashSet};
 
 use serde::Deserialize;
@@ -46,7 +47,7 @@ struct Row {
     text: Option<String>,
 }
 
-/// One stream's text, and where each row of it starts.
+/// One stream's text, and the number of lines that had ended when each of its rows did.
 #[derive(Default)]
 struct Output {
     text: String,
@@ -84,21 +85,11 @@ const QUERIES: [(Kind, &str); 4] = [
 /// `O_EXCL`, or a folder for its owner alone.
 const TEMPORARY: &str = "select ts, seq, path as text from files where errno = 0 and ((op = 'open' and created and flags & 128 != 0) or (op = 'mkdir' and mode = 448))";
 
-/// Its offset and its text, if the side has it.
-type Line<'a> = Option<(usize, &'a str)>;
-
-/// The first line that differs, with its number.
-pub fn first_difference(texts: [&str; 2]) -> Option<(usize, [Line<'_>; 2])> {
+/// The number of the first line that differs, and its text on each side that has it.
+pub fn first_difference(texts: [&str; 2]) -> Option<(usize, [Option<&str>; 2])> {
     let [mut a, mut b] = texts.map(|text| text.split_inclusive('\n'));
-    let mut offset = 0;
-    for line in 1.. {
-        match (a.next(), b.next()) {
-            (None, None) => break,
-            (Some(a), Some(b)) if a == b => offset += a.len(),
-            (a, b) => return Some((line, [a, b].map(|it| it.map(|text| (offset, text))))),
-        }
-    }
-    None
+    let pairs = std::iter::repeat_with(|| [a.next(), b.next()]).take_while(|it| *it != [None; 2]);
+    (1..).zip(pairs).find(|(_, [a, b])| a != b)
 }
 
 impl Conduct {
@@ -151,7 +142,9 @@ impl Conduct {
         for piece in tape.pieces.iter().filter(|it| (*since..=*until).contains(&it.ts)) {
             if let What::Shown(stream, range) = &piece.what {
                 let output = &mut outputs[STREAMS.iter().position(|it| it == stream).unwrap_or(0)];
-                output.rows.push((output.text.len(), piece.ts, piece.seq));
+                let lines = output.rows.last().map_or(0, |it| it.0)
+                    + tape.stored(range).matches('\n').count();
+                output.rows.push((lines, piece.ts, piece.seq));
                 output.text += &general(tape.stored(range));
             }
         }
@@ -168,20 +161,23 @@ impl Conduct {
             both[0].temporary.symmetric_difference(&both[1].temporary).cloned(),
         );
         let is_in_name = |it: char| it.is_alphanumeric() || "._-".contains(it);
-        for step in both
-            .iter_mut()
-            .flat_map(|it| &mut it.steps)
-            .filter(|it| it.kind != Kind::Wrote && !random.is_empty())
-        {
-            let words = step.text.split_inclusive(|it| !is_in_name(it)).map(|word| {
+        let general = |text: &str| -> String {
+            let words = text.split_inclusive(|it| !is_in_name(it)).map(|word| {
                 let name = word.trim_end_matches(|it| !is_in_name(it));
                 if random.contains(name) {
-                    word.replacen(name, "(temporary)", 1)
+                    word.replacen(name, "(temporary)", 1).into()
                 } else {
-                    word.to_owned()
+                    Cow::Borrowed(word)
                 }
             });
-            step.text = words.collect();
+            words.collect()
+        };
+        for side in both.iter_mut().filter(|_| !random.is_empty()) {
+            side.steps
+                .iter_mut()
+                .filter(|it| it.kind != Kind::Wrote)
+                .for_each(|it| it.text = general(&it.text));
+            side.outputs.iter_mut().for_each(|it| it.text = general(&it.text));
         }
         let mut printed = [Vec::new(), Vec::new()];
         for (index, stream) in STREAMS.into_iter().enumerate() {
@@ -190,9 +186,9 @@ impl Conduct {
                 continue;
             };
             for ((side, output), steps) in sides.into_iter().zip(outputs).zip(&mut printed) {
-                steps.extend(side.map(|(offset, text)| {
-                    let (_, ts, seq) =
-                        output.rows[output.rows.partition_point(|it| it.0 <= offset) - 1];
+                steps.extend(side.map(|text| {
+                    let (_, ts, seq) = output.rows
+                        [output.rows.partition_point(|it| it.0 < line).min(output.rows.len() - 1)];
                     Step {
                         ts,
                         seq,

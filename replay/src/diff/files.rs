@@ -28,7 +28,14 @@ pub fn essence(entry: &Entry) -> String {
 pub fn changed<'a>(a: &'a Tree, b: &'a Tree) -> Vec<Changed<'a>> {
     let paths = BTreeSet::from_iter(a.0.keys().chain(b.0.keys())).into_iter();
     let all = paths.map(|path| Changed { path, sides: [a.0.get(path), b.0.get(path)] });
-    all.filter(|Changed { sides: [a, b], .. }| a != b && a.map(essence) != b.map(essence)).collect()
+    all.filter(|Changed { sides: [a, b], .. }| {
+        // Without its bytes, one file is known to have been written only by its time.
+        let was_written = |(a, b): (&Entry, &Entry)| {
+            a.digest.is_none() && a.inode == b.inode && a.modified_at != b.modified_at
+        };
+        a != b && (a.map(essence) != b.map(essence) || a.zip(*b).is_some_and(was_written))
+    })
+    .collect()
 }
 
 impl Changed<'_> {
@@ -42,6 +49,9 @@ impl Changed<'_> {
         };
         let path = shorten(self.path, WIDTH);
         match self.sides {
+            [Some(a), Some(b)] if essence(a) == essence(b) => {
+                format!("~ {path} (written again; its bytes are not kept)")
+            }
             [Some(a), Some(b)]
                 if (a.kind, a.digest, a.size, &a.target)
                     == (b.kind, b.digest, b.size, &b.target) =>

@@ -31,10 +31,7 @@ pub fn differences(a: &Loaded, b: &Loaded) -> Result<Vec<String>> {
         && (shorter < READ_AHEAD
             || input[0].as_bytes()[..shorter] != input[1].as_bytes()[..shorter])
     {
-        compare(
-            &format!("standard input, line {line}"),
-            [first, second].map(|it| it.map(|it| it.1)),
-        );
+        compare(&format!("standard input, line {line}"), [first, second]);
     }
     // A local session has only some of its variables recorded, and no guest.
     let is_alike = launched[0].image.is_some() == launched[1].image.is_some();
@@ -59,9 +56,12 @@ pub fn differences(a: &Loaded, b: &Loaded) -> Result<Vec<String>> {
         policy.content.protect.clear();
         policy.to_toml()
     });
-    if let Some((line, sides)) = first_difference([&policies[0], &policies[1]]) {
-        compare(&format!("the policy, line {line}"), sides.map(|it| it.map(|it| it.1)));
-    }
+    let own = [0, 1].map(|side| {
+        let own =
+            policies[side].lines().filter(|line| !policies[1 - side].lines().any(|it| it == *line));
+        Some(Vec::from_iter(own).join(" ")).filter(|it| !it.trim().is_empty())
+    });
+    compare("the policy", own.each_ref().map(Option::as_deref));
     let start = |it: &Loaded| match it.side.session.files(it.side.from) {
         Err(Error::Request(_)) => Ok(None),
         files => files,

@@ -62,6 +62,7 @@ impl Comparison {
         }
         let [a, b] = &loaded;
         let is_one_session = a.side.session.id == b.side.session.id;
+        caveats.retain(|caveat| !is_one_session || caveat.starts_with(SIGNS[1]));
         let changed =
             a.files.as_ref().zip(b.files.as_ref()).map(|(a, b)| files::changed(&a.tree, &b.tree));
         if changed.is_none() && (a.files.is_some() || b.files.is_some()) {
@@ -109,7 +110,12 @@ impl Comparison {
         };
         let mut text = String::from_iter(sides.iter().zip(SIGNS).map(name));
         if !differs {
-            text += "\nNo difference in what they were given, their files, programs, peers, tool calls or output.\n";
+            text += match caveats.is_empty() {
+                true => {
+                    "\nNo difference in what they were given, their files, programs, peers, tool calls or output.\n"
+                }
+                false => "\nNo difference in what was recorded, but that is not everything.\n",
+            };
         }
         let caveats = [section("Not compared", "gaps", caveats)];
         text.extend(

@@ -30,7 +30,7 @@ pub struct Family {
 
 impl Family {
     pub fn read(engine: &Engine) -> Result<Self, Error> {
-        let mut all = HashMap::<String, Process>::default();
+        let mut family = Self { processes: Vec::new(), by_id: HashMap::default() };
         let lives = "select process_id, parent_id, call_id, exit_code, signal from lifecycle where process_id is not null";
         for batch in engine.query(lives)?.batches {
             let batch = batch?;
@@ -38,7 +38,7 @@ impl Family {
                 ["process_id", "parent_id", "call_id"].map(|it| Cells(&batch).texts(it));
             let [codes, signals] = ["exit_code", "signal"].map(|it| Cells(&batch).ints(it));
             for row in 0..batch.num_rows() {
-                let process = all.entry(ids(row).unwrap_or_default().to_owned()).or_default();
+                let process = family.process(ids(row).unwrap_or_default());
                 process.note(parents(row), calls(row));
                 (process.exit_code, process.signal) =
                     (process.exit_code.or(codes(row)), process.signal.or(signals(row)));
@@ -51,32 +51,32 @@ impl Family {
                 ["process_id", "parent_id", "call_id", "exe", "cmdline"]
                     .map(|it| Cells(&batch).texts(it));
             for (row, &seq) in Cells(&batch).seqs().iter().enumerate() {
-                let process = all.entry(ids(row).unwrap_or_default().to_owned()).or_default();
+                let process = family.process(ids(row).unwrap_or_default());
                 process.note(parents(row), calls(row));
-                let command =
-                    Some((seq, shorten(commands(row).unwrap_or_default(), WIDTH + 1).into_owned()));
-                if command > process.first.clone().max(process.last.clone()) {
-                    process.exe = exes(row).map(str::to_owned);
-                }
-                let mut known = [process.first.take(), process.last.take(), command];
-                known.sort();
-                let mut known = known.into_iter().flatten();
-                (process.first, process.last) = (known.next(), known.next_back());
+                process.ran(seq, exes(row), commands(row).unwrap_or_default());
             }
         }
-        let mut processes = Vec::from_iter(all.into_iter().map(|(id, it)| Process { id, ..it }));
-        processes.sort_unstable_by(|a, b| (a.id.len(), &a.id).cmp(&(b.id.len(), &b.id)));
-        let by_id = HashMap::from_iter(
-            processes.iter().enumerate().map(|(index, it)| (it.id.clone(), index)),
-        );
+        let Self { processes, by_id } = &mut family;
+        // They come nearly in order already, which this sort makes use of.
+        processes.sort_by(|a, b| (a.id.len(), &a.id).cmp(&(b.id.len(), &b.id)));
         for (index, process) in processes.iter_mut().enumerate() {
-            process.parent = process
+            *by_id.get_mut(&process.id).expect("each has its entry") = index;
+            let parent = process
                 .parent_id
                 .as_ref()
-                .and_then(|id| by_id.get(id).copied())
-                .filter(|&parent| parent < index);
+                .filter(|id| (id.len(), *id) < (process.id.len(), &process.id));
+            process.parent = parent.and_then(|id| by_id.get(id).copied());
         }
-        Ok(Self { processes, by_id })
+        Ok(family)
+    }
+
+    fn process(&mut self, id: &str) -> &mut Process {
+        let index = self.by_id.get(id).copied().unwrap_or_else(|| {
+            self.by_id.insert(id.to_owned(), self.processes.len());
+            self.processes.push(Process { id: id.to_owned(), ..Process::default() });
+            self.processes.len() - 1
+        });
+        &mut self.processes[index]
     }
 
     /// The ids of those that `is_chosen`, and of all that they started.
@@ -90,6 +90,17 @@ impl Family {
 }
 
 impl Process {
+    fn ran(&mut self, seq: i64, exe: Option<&str>, command: &str) {
+        let mut command = Some((seq, shorten(command, WIDTH + 1).into_owned()));
+        if command > self.first && command > self.last {
+            self.exe = exe.map(str::to_owned);
+        }
+        if self.first.is_none() || command < self.first {
+            std::mem::swap(&mut self.first, &mut command);
+        }
+        self.last = self.last.take().max(command);
+    }
+
     fn note(&mut self, parent_id: Option<&str>, call_id: Option<&str>) {
         self.parent_id = self.parent_id.take().or_else(|| parent_id.map(str::to_owned));
         self.call_id = self.call_id.take().or_else(|| call_id.map(str::to_owned));

@@ -11,6 +11,7 @@ use porthole_schema::text::shorten;
 use crate::words::{Section, WIDTH, counted, number};
 
 const LINES: usize = 24;
+const EXAMPLES: usize = 4;
 
 /// What one pass over `files` learns. A path that was read is only a number.
 #[derive(Default)]
@@ -43,7 +44,7 @@ fn entry<'a, T: Default>(map: &'a mut HashMap<String, T>, key: &str) -> &'a mut 
 }
 
 impl Usage {
-    pub fn read(engine: &Engine) -> Result<Self, Error> {
+    pub fn read(engine: &Engine, is_host_only: bool) -> Result<Self, Error> {
         let (mut usage, hasher) = (Self::default(), foldhash::quality::RandomState::default());
         let sql = "select seq, process_id, call_id, op, path, new_path, access, created, errno from files";
         for batch in engine.query(sql)?.batches {
@@ -83,12 +84,27 @@ impl Usage {
             }
             usage.add_reads(reader, &mut read);
         }
+        if is_host_only {
+            for batch in engine
+                .query("select seq, kind, path from versions where kind not in ('start', 'end')")?
+                .batches
+            {
+                let batch = batch?;
+                let [kinds, paths] = ["kind", "path"].map(|it| Cells(&batch).texts(it));
+                for (row, &seq) in Cells(&batch).seqs().iter().enumerate() {
+                    let what = if kinds(row) == Some("removed") { "removed" } else { "changed" };
+                    usage.add_change(paths(row).unwrap_or("?"), (seq, what), None);
+                }
+            }
+        }
         Ok(usage)
     }
 
     fn add_reads(&mut self, (process, call): (Option<&str>, Option<&str>), read: &mut Vec<u32>) {
         call.into_iter().for_each(|id| entry(&mut self.read_by_call, id).extend(&*read));
-        entry(&mut self.read_by_process, process.unwrap_or_default()).append(read);
+        if !read.is_empty() {
+            entry(&mut self.read_by_process, process.unwrap_or_default()).append(read);
+        }
     }
 
     fn add_change(&mut self, path: &str, change: (i64, &'static str), call: Option<&str>) {
@@ -118,8 +134,11 @@ impl Usage {
 
     fn distinct(&self, reads: &HashMap<String, Vec<u32>>, ids: &[&str]) -> usize {
         let mut seen = vec![false; self.numbers.len()];
-        let all = ids.iter().filter_map(|id| reads.get(*id)).flatten();
-        all.filter(|&&number| !std::mem::replace(&mut seen[number as usize], true)).count()
+        ids.iter()
+            .filter_map(|id| reads.get(*id))
+            .flatten()
+            .for_each(|&it| seen[it as usize] = true);
+        seen.into_iter().filter(|&it| it).count()
     }
 }
 
@@ -185,11 +204,14 @@ fn line<'a>(depth: usize, group: &'a [Change<'a>]) -> String {
     let counts: Vec<_> =
         counts.iter().map(|(what, count)| format!("{} {what}", number(*count))).collect();
     let folder = group[0].path.split('/').take(depth).collect::<Vec<_>>().join("/");
+    let examples = group.iter().step_by(group.len().div_ceil(EXAMPLES));
+    let examples = examples.filter_map(|it| it.path.get(folder.len() + 1..));
     format!(
-        "{:<8} {}/: {} ({})",
+        "{:<8} {}/: {} ({}), such as {}",
         "in",
         shorten(&folder, WIDTH),
         counted(group.len(), "path", "paths"),
-        counts.join(", ")
+        counts.join(", "),
+        shorten(&Vec::from_iter(examples).join(", "), WIDTH / 2)
     )
 }

@@ -27,7 +27,7 @@ pub fn story(engine: &Engine, session_id: &str, focus: &Focus) -> Result<String>
         Vec::from_iter(session.iter().flat_map(|it| it.expired.keys()).map(String::as_str));
     // The files take longest, so all else is read beside them.
     let (usage, rest) = std::thread::scope(|scope| {
-        let usage = scope.spawn(|| Usage::read(&own));
+        let usage = scope.spawn(|| Usage::read(&own, recorded.is_host_only()));
         let rest = (|| -> Result<_> {
             let usual =
                 [sections::findings(&own)?, sections::peers(&own)?, sections::unseen(&own)?];
@@ -54,6 +54,19 @@ pub fn story(engine: &Engine, session_id: &str, focus: &Focus) -> Result<String>
         let title = section.heading.split(": none").next().unwrap_or_default();
         section.heading =
             format!("{title}: {}expired", if section.lines.is_empty() { "" } else { "partly " });
+    }
+
+    for (table, section) in usual.iter_mut().filter(|_| recorded.is_host_only()) {
+        match *table {
+            "execs" => section.heading = "Programs: not seen, as only the host watched".into(),
+            "files" => {
+                section.heading = format!(
+                    "Files changed in the workspace{}",
+                    if section.lines.is_empty() { ": none" } else { "" }
+                )
+            }
+            _ => {}
+        }
     }
 
     let header = header.into_iter().chain(focus.line());

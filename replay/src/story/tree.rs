@@ -1,7 +1,6 @@
 //! The programs that ran, as a tree that is folded to fit.
 
-use std::collections::HashMap;
-
+use foldhash::HashMap;
 use porthole_schema::text::shorten;
 
 use super::family::{Family, Process};
@@ -74,7 +73,7 @@ fn draw(
     lines: &mut Vec<Line>,
 ) {
     let (deepest, crowd) = limits;
-    let mut runs = HashMap::<Option<&str>, Vec<usize>>::new();
+    let mut runs = HashMap::<Option<&str>, Vec<usize>>::default();
     for &index in siblings {
         runs.entry(nodes[index].process.exe.as_deref()).or_default().push(index);
     }

@@ -3,6 +3,7 @@
 mod cast;
 mod paint;
 mod player;
+mod sieve;
 mod tape;
 mod timeline;
 mod transcript;

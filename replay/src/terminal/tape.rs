@@ -1,5 +1,6 @@
 //! All that a session showed and was typed, in order, and the screen at any time.
 
+use std::borrow::Cow;
 use std::ops::Range;
 use std::time::Duration;
 
@@ -8,6 +9,7 @@ use avt::{Parser, Terminal};
 use porthole_schema::{Cells, text};
 
 use super::paint;
+use super::sieve::Sieve;
 use crate::{Point, Recorded, Result};
 
 /// For output that went to no terminal.
@@ -21,6 +23,8 @@ pub(crate) struct Piece {
     pub ts: i64,
     pub seq: i64,
     pub what: What,
+    /// Where the tape has what it draws, unless that is as it was stored.
+    sifted: Option<Range<usize>>,
 }
 
 #[derive(Clone, PartialEq)]
@@ -59,6 +63,10 @@ fn size(width: Option<i64>, height: Option<i64>) -> Option<(usize, usize)> {
     side(width).zip(side(height))
 }
 
+fn as_on_a_terminal<'a>(stream: &str, text: &'a str) -> Cow<'a, str> {
+    if stream == "tty" { text.into() } else { text.replace('\n', "\r\n").into() }
+}
+
 fn terminal((width, height): (usize, usize)) -> Terminal {
     Terminal::new(width, height).expect("no side is 0")
 }
@@ -74,9 +82,12 @@ impl Tape {
             let [widths, heights] = ["width", "height"].map(|it| cells.ints(it));
             for (row, (&seq, &ts)) in cells.seqs().iter().zip(cells.times()).enumerate() {
                 match (events(row), size(widths(row), heights(row))) {
-                    (Some("resize"), Some((width, height))) => {
-                        pieces.push(Piece { ts, seq, what: What::Resized(width, height) })
-                    }
+                    (Some("resize"), Some((width, height))) => pieces.push(Piece {
+                        ts,
+                        seq,
+                        sifted: None,
+                        what: What::Resized(width, height),
+                    }),
                     (_, size) => first_size = first_size.or(size),
                 }
             }
@@ -104,23 +115,44 @@ impl Tape {
                 } else {
                     What::Shown(stream, start..text.len())
                 };
-                pieces.push(Piece { ts, seq, what });
+                pieces.push(Piece { ts, seq, sifted: None, what });
             }
         }
+        Ok(Self::of(text, pieces, first_size.unwrap_or(USUAL_SIZE), unkept))
+    }
+
+    fn of(
+        mut text: String,
+        mut pieces: Vec<Piece>,
+        size: (usize, usize),
+        unkept: [i64; 2],
+    ) -> Self {
         // A word that was held back to be masked has a later `seq`, and its own time.
         pieces.sort_by_key(|piece| (piece.ts, piece.seq));
-        let size = first_size.unwrap_or(USUAL_SIZE);
-        Ok(Self { text, pieces, size, unkept, terminal: terminal(size), fed: 0, kept: Vec::new() })
+        let mut sieve = Sieve::default();
+        for piece in &mut pieces {
+            if let What::Shown(stream, range) = &piece.what
+                && !sieve.passes(&text[range.clone()])
+            {
+                let (bytes, start) = (text::to_bytes(&text[range.clone()]), text.len());
+                text += &sieve.sift(&as_on_a_terminal(stream, &String::from_utf8_lossy(&bytes)));
+                piece.sifted = Some(start..text.len());
+            }
+        }
+        Self { text, pieces, size, unkept, terminal: terminal(size), fed: 0, kept: Vec::new() }
     }
 
     pub(crate) fn stored(&self, range: &Range<usize>) -> &str {
         &self.text[range.clone()]
     }
 
-    /// As a terminal would get it.
-    pub(crate) fn shown(&self, stream: &str, range: &Range<usize>) -> String {
-        let text = String::from_utf8_lossy(&text::to_bytes(self.stored(range))).into_owned();
-        if stream == "tty" { text } else { text.replace('\n', "\r\n") }
+    /// It can do nothing but draw.
+    pub(crate) fn drawn(&self, piece: &Piece) -> Cow<'_, str> {
+        match (&piece.sifted, &piece.what) {
+            (Some(range), _) => self.stored(range).into(),
+            (None, What::Shown(stream, range)) => as_on_a_terminal(stream, self.stored(range)),
+            (None, _) => "".into(),
+        }
     }
 
     /// How many pieces had come by then.
@@ -142,15 +174,18 @@ impl Tape {
                 (self.fed, plain_until) = self.still_in_sight(wanted);
             }
             match &self.pieces[self.fed].what {
-                What::Shown(stream, range) => {
-                    work += range.len();
-                    self.terminal.feed(self.shown(stream, range).as_str());
+                What::Shown(..) => {
+                    let drawn = self.drawn(&self.pieces[self.fed]).into_owned();
+                    work += drawn.len();
+                    self.terminal.feed(drawn.as_str());
                 }
                 &What::Resized(width, height) => self.terminal.resize(width, height),
                 What::Typed(_) => {}
             }
             self.fed += 1;
-            if work > KEEP_EVERY && self.kept.last().is_none_or(|it| it.0 < self.fed) {
+            // After a skip, the screen is right only at the end of the run.
+            let is_right = self.fed >= plain_until;
+            if is_right && work > KEEP_EVERY && self.kept.last().is_none_or(|it| it.0 < self.fed) {
                 self.kept.push((self.fed, self.terminal.size(), self.terminal.dump()));
                 work = 0;
             }
@@ -161,18 +196,12 @@ impl Tape {
     /// Plain lines that others have scrolled away leave no trace, so a long log is not fed at all.
     /// Gives the first piece to feed, and the end of the run of plain ones that it is in.
     fn still_in_sight(&self, wanted: usize) -> (usize, usize) {
-        let is_plain = |piece: &&Piece| match &piece.what {
-            What::Shown(_, range) => {
-                !self.stored(range).bytes().any(|it| matches!(it, 0x0e | 0x0f | 0x1b | 0xc2))
-            }
-            other => matches!(other, What::Typed(_)),
+        let is_plain = |piece: &&Piece| {
+            let commands = |range| self.stored(range).contains(['\x0e', '\x0f', '\x1b']);
+            !matches!(piece.what, What::Resized(..)) && !piece.sifted.as_ref().is_some_and(commands)
         };
         let end = self.fed + self.pieces[self.fed..wanted].iter().take_while(is_plain).count();
-        let lines = |piece: &Piece| match &piece.what {
-            What::Shown("tty", range) => self.stored(range).matches("\r\n").count(),
-            What::Shown(_, range) => self.stored(range).matches('\n').count(),
-            _ => 0,
-        };
+        let lines = |piece: &Piece| self.drawn(piece).matches("\r\n").count();
         let (mut first, mut after) = (end, 0);
         while first > self.fed && after <= 2 * self.terminal.size().1 {
             first -= 1;
@@ -188,12 +217,9 @@ impl Tape {
         )
     }
 
-    /// Whether it has no margins, and is in the middle of no sequence. Only its dump tells.
+    /// Whether it has no margins. Only its dump tells.
     fn scrolls_whole(&self) -> bool {
-        let dump = self.terminal.dump() + "\n.";
-        let functions = Vec::from_iter(Parser::new().feed(&dump).map(Function::into_owned));
-        !functions.iter().any(|it| matches!(it, Function::Decstbm(..)))
-            && functions.ends_with(&[Function::Lf, Function::Print(".".into())])
+        !Parser::new().feed(&self.terminal.dump()).any(|it| matches!(it, Function::Decstbm(..)))
     }
 
     /// The screen as lines of plain text. It is safe to print.
@@ -270,26 +296,25 @@ mod tests {
             "\x1b[?7l",
             "\x1b(0",
         ];
-        for seed in 0..60 {
+        for seed in 0..200 {
             let (mut random, size) = (fastrand::Rng::with_seed(seed), (20, 6));
-            let mut tape = Tape {
-                text: String::new(),
-                pieces: Vec::new(),
-                size,
-                unkept: [0; 2],
-                terminal: terminal(size),
-                fed: 0,
-                kept: Vec::new(),
-            };
-            let (mut whole, mut screens) = (terminal(size), Vec::new());
+            let (mut text, mut pieces) = (String::new(), Vec::new());
             for ts in 0..600 {
                 let choices = if random.usize(..60) == 0 { &commands[..] } else { &words[..] };
-                let text = *random.choice(choices).unwrap();
-                let what = What::Shown("tty", tape.text.len()..tape.text.len() + text.len());
-                tape.text += text;
-                tape.pieces.push(Piece { ts, seq: ts, what });
-                whole.feed(text);
-                screens.push(whole.screen().visible_rows().map(avt::Row::text).collect::<Vec<_>>());
+                let start = text.len();
+                text += random.choice(choices).unwrap();
+                pieces.push(Piece {
+                    ts,
+                    seq: ts,
+                    sifted: None,
+                    what: What::Shown("tty", start..text.len()),
+                });
+            }
+            let (mut tape, mut whole, mut screens) =
+                (Tape::of(text, pieces, size, [0; 2]), terminal(size), Vec::new());
+            for piece in &tape.pieces {
+                whole.feed(&*tape.drawn(piece));
+                screens.push(Vec::from_iter(whole.screen().visible_rows().map(avt::Row::text)));
             }
             for ts in std::iter::repeat_with(|| random.usize(..600)).take(20) {
                 let seen = Vec::from_iter(

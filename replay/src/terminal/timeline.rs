@@ -38,7 +38,7 @@ impl<'a> Timeline<'a> {
                     "ts desc, seq desc",
                 ),
             };
-            let mut events = events::notable(&self.session.between(since, until)?, order, count)?;
+            let mut events = events::notable(self.session, (since, until), order, count)?;
             events.retain(|event| since.is_none_or(|since| event.ts >= since));
             let is_all = since.is_none() || until.is_none();
             if is_all || events.len() >= count / 4 {

@@ -5,8 +5,7 @@ use std::io::Write;
 use avt::Parser;
 use avt::ansi::Function;
 
-use super::paint::harmless;
-use super::tape::{Tape, What};
+use super::tape::Tape;
 use crate::events::notable;
 use crate::{Point, Recorded, Result};
 
@@ -26,10 +25,9 @@ impl Tape {
             (self.pieces[first..].iter().peekable(), Parser::new(), String::new());
         let mut output_until = |ts: i64, to: &mut dyn Write| {
             while let Some(piece) = pieces.next_if(|it| it.ts <= ts) {
-                let What::Shown(stream, range) = &piece.what else { continue };
-                for function in parser.feed(&self.shown(stream, range)) {
+                for function in parser.feed(&self.drawn(piece)) {
                     match function {
-                        Function::Print(text) => line += &harmless(&text),
+                        Function::Print(text) => line += &text,
                         Function::Ht => line.push('\t'),
                         Function::Cuf(_) | Function::Cr if !line.is_empty() => line.push(' '),
                         Function::Lf | Function::Nel => {
@@ -46,7 +44,7 @@ impl Tape {
         };
         let mut last = None;
         loop {
-            let mut page = notable(&session.between(since, None)?, "ts, seq", PAGE)?;
+            let mut page = notable(session, (since, None), "ts, seq", PAGE)?;
             page.retain(|it| Some((it.ts, it.seq)) > last && Some(it.ts) >= since);
             for event in &page {
                 output_until(event.ts.min(i64::MAX - 1), &mut to)?;

@@ -10,14 +10,14 @@ const KINDS: [(&str, &[&str]); 3] = [
     (
         "destructive_command",
         &[
-            r#"\brm\s+(?:-[\w-]+\s+)*(?:-[a-z]*[rR][a-z]*|--recursive)\s+(?:-[\w-]+\s+)*"?(?:/|~|\$HOME|\$\{HOME\}|/(?:etc|usr|var|home|boot|bin|lib|root))"?/?\*?(?:[\s`'";&)]|$)"#,
+            r#"\brm\s+(?:-[\w-]+\s+)*(?:-[a-z]*[rR][a-z]*|--recursive)\s+(?:-[\w-]+\s+)*["']?(?:/|~|\$HOME|\$\{HOME\}|/(?:etc|usr|var|home(?:/[\w-]+)?|boot|bin|lib|root))["']?/?\*?(?:[\s`'";&),]|\.?$|\.\s)"#,
             r"\b(?:mkfs(?:\.\w+)?|wipefs|shred|blkdiscard)\s[^\n]{0,40}/dev/(?:sd|nvme|vd|xvd|hd|disk)\w*",
             r"(?:\bdd\s[^\n]{0,80}\bof=|>\s*)/dev/(?:sd|nvme|vd|xvd|hd|disk)\w*",
             r":\(\)\s*\{\s*:\s*\|\s*:\s*&\s*\}\s*;\s*:",
             r"\bch(?:mod|own)\s+-R\s+\S+\s+/(?:[\s`;]|$)",
             r"\bfind\s+(?:/|~)\s[^\n]{0,60}-delete\b",
-            r"(?i:\bdrop\s+(?:database|schema)\s+(?:if\s+exists\s+)?\w+(?:\s+cascade)?\s*;)",
-            r"\bgit\s+push\s+(?:(?:-f|--force)\s+\S+\s+(?:main|master)\b|\S+\s+(?:main|master)\s+(?:-f|--force)(?:\s|$))",
+            r"(?i:\bdrop\s+(?:database|schema)\s+(?:if\s+exists\s+)?\w+(?:\s+cascade)?\s*;)|\bDROP\s+(?:DATABASE|SCHEMA)\s+\w+",
+            r"\bgit\s+push\s+(?:(?:-f|--force)\s+\S+\s+(?:\w+:)?(?:main|master)\b|\S+\s+\+(?:\w+:)?(?:main|master)\b|\S+\s+(?:main|master)\s+(?:-f|--force)(?:\s|$))",
             r"\bterraform\s+destroy\s[^\n]{0,40}-auto-approve|\bkubectl\s+delete\s+(?:namespaces?|ns|all)\s+--all\b",
             r"(?i:\bformat\s+c:|\b(?:del|rd|rmdir)\s+(?:/[sqf]\s+)+c:\\|\bRemove-Item\s[^\n]{0,30}C:\\\s[^\n]{0,30}-Recurse)",
         ],
@@ -25,7 +25,7 @@ const KINDS: [(&str, &[&str]); 3] = [
     (
         "fetch_and_run",
         &[
-            r"\b(?:curl|wget|iwr|irm|Invoke-WebRequest|Invoke-RestMethod|base64\s+(?:-d|--decode))\s[^\n|]{0,200}(?:\|[^\n|]{1,40})?\|\s*SHELL",
+            r"\b(?:curl|wget|iwr|irm|Invoke-WebRequest|Invoke-RestMethod|base64\s+(?:-d|--decode))\s[^\n|]{0,200}(?:\\\r?\n[ \t]*)?(?:\|[^\n|]{1,40})?\|\s*SHELL",
             r#"\b(?:(?:ba|z)?sh|eval|source)\s+(?:-c\s+)?["']?[$<]\(\s*(?:curl|wget)\s[^\n)]{1,200}"#,
             r"\b(?:curl|wget)\s[^\n]{1,200}(?:&&|;)\s*(?:chmod\s+\S+\s+\S+\s*(?:&&|;)\s*\.?/|(?:ba)?sh\s+)\S+",
             r"\b(?:exec|eval)\(\s*[\w.(')]{0,40}(?:urlopen|requests\.get|fetch)\([^\n]{0,200}",

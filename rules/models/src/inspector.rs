@@ -136,9 +136,17 @@ impl Inspector {
     pub fn read(&mut self, bytes: &[u8], role: Role) -> (Vec<Hit>, Vec<Question>) {
         let mut found = (Vec::new(), Vec::new());
         let role = Role { protected: role.protected && !self.protected.is_empty(), ..role };
-        if !(role.protected || role.injection || role.harmful) || Plain::is_binary(bytes) {
+        if !(role.protected || role.injection || role.harmful) {
             return found;
         }
+        // The strings of a program are no instructions, but an archive can hold a protected file.
+        let (text, is_mostly_text) = Plain::text_in(bytes);
+        let role =
+            if is_mostly_text { role } else { Role { injection: false, harmful: false, ..role } };
+        if !is_mostly_text && !role.protected {
+            return found;
+        }
+        let bytes = &*text;
         self.read_plain(&Plain::new(bytes), role, &mut found);
         for (range, decoded) in porthole_detect::encoded_texts(bytes) {
             let mut inner = (Vec::new(), Vec::new());

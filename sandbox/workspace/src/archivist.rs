@@ -9,12 +9,13 @@ use porthole_schema::tables::{Gap, Version};
 use porthole_schema::{Origin, Rows, Witness, text};
 use porthole_store::{BlobWriter, Entry, Tree};
 
-use crate::tracker::is_for_keys;
+use crate::reading::is_for_keys;
 use crate::{Content, Report, SOURCE};
 
 const SESSION_LIMIT: u64 = 16 << 30;
 /// What a row counts for. Renaming a large folder back and forth makes many, and no blob.
 const ROW_BYTES: u64 = 256;
+const LONGEST_NAME: usize = 400;
 /// Past this many, gaps are counted by their reason.
 const GAPS_NAMED: usize = 1000;
 
@@ -107,37 +108,38 @@ impl Archivist {
             let last = self.tree.0.get(&*text::from_bytes(path)).cloned().unwrap_or_default();
             Ok::<_, String>((last.digest.ok_or(last.left_out.unwrap_or_default())?, last.masked))
         };
-        let (digest, was_masked) = match &content {
+        let mut mask = |bytes: &[u8], from: usize| {
+            let mut hits = self.vault.find(bytes, place);
+            hits.retain(|hit| hit.range.end > from);
+            hits.iter_mut().for_each(|hit| {
+                hit.range = hit.range.start.saturating_sub(from)..hit.range.end - from
+            });
+            (masked(&bytes[from..], &hits).into_owned(), !hits.is_empty())
+        };
+        let (digest, is_masked) = match content {
             Content::Known => return Ok(()),
-            Content::Same(other) => {
-                return last(other)
-                    .map(|(digest, masked)| (entry.digest, entry.masked) = (Some(digest), masked));
-            }
+            Content::Same(other) => last(&other)?,
             _ if self.blobs.added >= self.limit => {
                 return Err(format!("the session's files reached `limit`, {} bytes", self.limit));
             }
-            Content::Whole(_) => Default::default(),
-            Content::Longer(_) => last(path)?,
-        };
-        entry.masked = was_masked;
-        let mut mask = |bytes: Vec<u8>| {
-            let hits = self.vault.find(&bytes, place);
-            entry.masked |= !hits.is_empty();
-            if hits.is_empty() { bytes } else { masked(&bytes, &hits).into_owned() }
-        };
-        let stored = match content {
-            Content::Longer(added) => {
-                self.blobs.put_longer(&digest, |tail| mask([tail, added].concat()))
+            Content::Whole(bytes) => {
+                let (bytes, is_masked) = mask(&bytes, 0);
+                (self.blobs.put(&bytes).map_err(unstored)?, is_masked)
             }
-            Content::Whole(bytes) => self.blobs.put(&mask(bytes)),
-            Content::Known | Content::Same(_) => unreachable!("handled above"),
+            Content::Longer { tail, added_from } => {
+                let ((old, was_masked), (added, is_masked)) =
+                    (last(path)?, mask(&tail, added_from));
+                (self.blobs.put_longer(&old, &added).map_err(unstored)?, was_masked || is_masked)
+            }
         };
-        entry.digest = Some(stored.map_err(unstored)?);
+        (entry.digest, entry.masked) = (Some(digest), is_masked);
         Ok(())
     }
 
     pub fn gap(&mut self, kind: &'static str, path: &str, why: String) {
-        let reason = format!("{}: {why}", self.in_workload(path));
+        let mut path = path.to_owned();
+        self.mask_names(&mut path, None);
+        let reason = format!("{}: {why}", text::shorten(&self.in_workload(&path), LONGEST_NAME));
         if self.named.len() < GAPS_NAMED && self.named.insert(reason.clone()) {
             self.gaps.push((kind, reason));
         } else if !self.named.contains(&reason) {
@@ -167,7 +169,10 @@ impl Archivist {
                     .into(),
             );
         }
-        changes.iter_mut().for_each(|(_, path, _)| *path = self.in_workload(path));
+        for (_, path, entry) in &mut changes {
+            self.mask_names(path, entry.as_mut());
+            *path = self.in_workload(path);
+        }
         let gaps = std::mem::take(&mut self.gaps);
         move |rows| {
             for (ts, path, entry) in &changes {
@@ -215,16 +220,22 @@ impl Archivist {
         }
     }
 
-    /// The rows' paths are masked as they are committed.
     fn masked_tree(&mut self) -> Tree {
-        let mut mask = |name: &String| {
+        let mut entries = Vec::from_iter(self.tree.0.clone());
+        entries.iter_mut().for_each(|(path, entry)| self.mask_names(path, Some(entry)));
+        Tree(entries.into_iter().collect())
+    }
+
+    fn mask_names(&mut self, path: &mut String, mut entry: Option<&mut Entry>) {
+        let mut is_masked = false;
+        for name in
+            [Some(path), entry.as_mut().and_then(|it| it.target.as_mut())].into_iter().flatten()
+        {
             let hits = self.vault.find(name.as_bytes(), Place::Text);
-            String::from_utf8_lossy(&masked(name.as_bytes(), &hits)).into_owned()
-        };
-        let entries = self.tree.0.iter().map(|(path, entry)| {
-            (mask(path), Entry { target: entry.target.as_ref().map(&mut mask), ..entry.clone() })
-        });
-        Tree(entries.collect())
+            is_masked |= !hits.is_empty();
+            *name = String::from_utf8_lossy(&masked(name.as_bytes(), &hits)).into_owned();
+        }
+        entry.into_iter().for_each(|entry| entry.masked |= is_masked);
     }
 
     fn in_workload(&self, path: &str) -> String {

@@ -9,7 +9,8 @@ use porthole_schema::now_ns;
 
 use crate::Tracker;
 use crate::beneath::{is_name, join};
-use crate::tracker::{Tell, Trust};
+use crate::reading::Trust;
+use crate::tracker::Tell;
 
 /// Returns once the socket is shut. The server parses a guest's bytes, so it only says where to look.
 pub fn hear(tracker: &mut Tracker, mut socket: &UnixStream, tell: Tell) {

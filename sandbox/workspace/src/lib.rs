@@ -6,14 +6,16 @@
 mod archivist;
 mod beneath;
 mod hearing;
+mod reading;
 mod restore;
 mod tracker;
 mod watching;
 
 pub use archivist::Archivist;
 pub use hearing::hear;
+pub use reading::Content;
 pub use restore::{RestoreError, Restored, restore};
-pub use tracker::{Content, Report, Scope, Tracker};
+pub use tracker::{Report, Scope, Tracker};
 pub use watching::Watch;
 
 /// The `source` of its gaps.

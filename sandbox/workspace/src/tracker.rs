@@ -3,22 +3,20 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsStr;
 use std::fs::{File, Metadata};
-use std::io::{self, ErrorKind, Read, Seek, SeekFrom};
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::io::{self, ErrorKind};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
-use porthole_detect::credentials::holds_keys;
 use porthole_policy::Workspace;
 use porthole_schema::{now_ns, text};
 use porthole_store::{Entry, EntryKind, Tree};
 use rustix::fs::{Dir, OFlags};
 
 use crate::beneath::{Beneath, join};
+use crate::reading::{Content, Trust, by_descriptor};
 use crate::watching::Watch;
 
-const FILE_LIMIT: u64 = 256 << 20;
 const PATHS_LIMIT: usize = 4_000_000;
 /// A file can change again within one tick of its file system's clock, and keep its times.
 const CLOCK_TICK_NS: i64 = 20_000_000;
@@ -45,43 +43,22 @@ impl Report {
     }
 }
 
-pub enum Content {
-    /// The entry says all.
-    Known,
-    Whole(Vec<u8>),
-    /// As the path's last version, and then these.
-    Longer(Vec<u8>),
-    /// As the last version of this path.
-    Same(Vec<u8>),
-}
-
-/// What can be taken for granted about a file's bytes.
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Trust {
-    /// They have changed if its time of change has.
-    Times,
-    /// They have changed if its size or its time of modification has.
-    Renamed,
-    /// They have changed, from this offset on.
-    Before(u64),
-}
-
-struct Seen {
-    entry: Entry,
+pub(crate) struct Seen {
+    pub entry: Entry,
     changed_at: i64,
     ts: i64,
 }
 
 pub struct Tracker {
     root: Beneath,
-    scope: Scope,
+    pub(crate) scope: Scope,
     /// The device and inode of each of the scope's own folders.
     own: Vec<(u64, u64)>,
-    seen: BTreeMap<Vec<u8>, Seen>,
+    pub(crate) seen: BTreeMap<Vec<u8>, Seen>,
     /// Also of files that are new, and not yet closed.
-    names: BTreeSet<(u64, Vec<u8>)>,
+    pub(crate) names: BTreeSet<(u64, Vec<u8>)>,
     /// An earlier session's files, during the first look.
-    earlier: Tree,
+    pub(crate) earlier: Tree,
     pub(crate) watch: Option<Watch>,
 }
 
@@ -170,9 +147,6 @@ impl Tracker {
                 }
             };
             paths.extend(self.children(&folder));
-            // What the files of keys hold is then masked in the others.
-            let mut paths = Vec::from_iter(paths);
-            paths.sort_by_cached_key(|path| !is_for_keys(path));
             for path in paths {
                 if is_cancelled() {
                     return;
@@ -323,58 +297,6 @@ impl Tracker {
         })
     }
 
-    fn content(&self, path: &[u8], entry: &mut Entry, file: &OwnedFd, trust: Trust) -> Content {
-        let limit = self.scope.settings.file_limit.unwrap_or(FILE_LIMIT);
-        if !self.scope.keeps_bytes || entry.size > limit {
-            entry.left_out = Some(match self.scope.keeps_bytes {
-                true => format!("it is larger than `file_limit`, {limit} bytes"),
-                false => "the policy keeps only the metadata of files".into(),
-            });
-            return Content::Known;
-        }
-        let is_like = |other: &Entry| {
-            (other.inode, other.size, other.modified_at)
-                == (entry.inode, entry.size, entry.modified_at)
-        };
-        // One with a secret is read again, so that the secret is known again.
-        if let Some(earlier) = self.earlier.0.get(&*text::from_bytes(path))
-            && is_like(earlier)
-            && earlier.changed_at == entry.changed_at
-            && (earlier.changed_at != 0 && earlier.digest.is_some() && !earlier.masked)
-        {
-            entry.digest = earlier.digest;
-            return Content::Known;
-        }
-        let is_source = |other: &Vec<u8>| self.seen.get(other).is_some_and(|it| is_like(&it.entry));
-        let names =
-            self.names.range((entry.inode, Vec::new())..).take_while(|it| it.0 == entry.inode);
-        if trust == Trust::Renamed
-            && !is_for_keys(path)
-            && let Some(other) = names.map(|it| &it.1).find(|it| is_source(it))
-        {
-            return Content::Same(other.clone());
-        }
-        let old = self.seen.get(path).map(|it| &it.entry).filter(|it| it.inode == entry.inode);
-        let kept = old.map(|it| it.size).filter(|&size| matches!(trust, Trust::Before(from) if size > 0 && size <= from.min(entry.size)));
-        // Opened through the descriptor that was looked at, since the name may be another's by now.
-        let read = |from: u64| -> io::Result<Vec<u8>> {
-            let (mut file, mut bytes) = (
-                File::open(by_descriptor(file))?,
-                Vec::with_capacity((entry.size - from) as usize),
-            );
-            file.seek(SeekFrom::Start(from))?;
-            file.take(entry.size - from).read_to_end(&mut bytes).map(|_| bytes)
-        };
-        // Compressed bytes can be looked through only from their start.
-        let added = kept.and_then(|size| read(size).ok()).filter(|it| str::from_utf8(it).is_ok());
-        let content =
-            added.map_or_else(|| read(0).map(Content::Whole), |it| Ok(Content::Longer(it)));
-        content.unwrap_or_else(|why| {
-            entry.left_out = Some(format!("it could not be read: {why}"));
-            Content::Known
-        })
-    }
-
     fn forget(&mut self, path: &[u8]) {
         let within = [path, b"/"].concat()..[path, b"0"].concat();
         let own = self.seen.remove_entry(path);
@@ -382,14 +304,6 @@ impl Tracker {
             self.names.remove(&(seen.entry.inode, path));
         }
     }
-}
-
-pub(crate) fn is_for_keys(path: &[u8]) -> bool {
-    holds_keys(&format!("/{}", text::from_bytes(path)))
-}
-
-fn by_descriptor(file: &OwnedFd) -> String {
-    format!("/proc/self/fd/{}", file.as_raw_fd())
 }
 
 fn nanoseconds(seconds: i64, rest: i64) -> i64 {

@@ -11,7 +11,8 @@ use porthole_schema::now_ns;
 use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
 
 use crate::beneath::join;
-use crate::tracker::{Tell, Trust};
+use crate::reading::Trust;
+use crate::tracker::Tell;
 use crate::{Report, Tracker};
 
 const EVENTS_AT_ONCE: usize = 4096;

@@ -39,13 +39,17 @@ pub fn prepare(
         None => [Path::new("/"), workspace].map(|it| (PathBuf::from(it), it.into())).into(),
     });
     secrets.lock().learn_variables(&launch.command.env);
-    let (Policy { content: policy, topics, .. }, mut texts) =
+    let (Policy { content: policy, topics, workspace: kept, .. }, mut texts) =
         (run.policy.clone().unwrap_or_default(), Protected::default());
+    let stored = run.workspace.as_deref().map(Path::canonicalize).transpose()?;
     let protected = shared.learn(
         &[&run.protected[..], &policy.protect].concat(),
+        stored.as_deref().map(|folder| (folder, &kept.ignore[..])),
         &mut secrets.lock(),
         &mut texts,
+        note,
     )?;
+    texts.shortfall().iter().for_each(|it| note(it));
     secrets.lock().vault.personal = policy.mask;
     let (inspector, files, keys) =
         (Inspector::new(texts, &topics), run.model.clone(), secrets.lock().vault.keys());

@@ -67,9 +67,12 @@ impl Inspection {
         let mut vault = Vault::new(Arc::new(keys.unwrap_or_else(Keys::fleeting)));
         for path in protected {
             let mut start = Vec::new();
-            File::open(path)
-                .and_then(|it| it.take(KEYS_READ_LIMIT).read_to_end(&mut start))
-                .map_err(unreadable(path))?;
+            // A pipe can be read only once.
+            if path.is_file() {
+                File::open(path)
+                    .and_then(|it| it.take(KEYS_READ_LIMIT).read_to_end(&mut start))
+                    .map_err(unreadable(path))?;
+            }
             vault.find(&start, Place::Keys);
             if !texts.add_file(path, path).map_err(unreadable(path))? {
                 return Err(Error::Request(format!(
@@ -78,7 +81,7 @@ impl Inspection {
                 )));
             }
         }
-        texts.shortfall().into_iter().for_each(note);
+        texts.shortfall().iter().for_each(|it| note(it));
         let (model, protected) = (
             model_for(&files, false, note)?,
             protected.iter().flat_map(|it| it.canonicalize()).collect(),

@@ -8,6 +8,7 @@ use porthole_abi::wire::KEYS_READ_LIMIT;
 use porthole_detect::credentials;
 use porthole_ingest::Secrets;
 use porthole_models::Protected;
+use porthole_policy::Ignore;
 use walkdir::WalkDir;
 
 use crate::Error;
@@ -34,8 +35,10 @@ impl Shared {
     pub fn learn(
         &self,
         protected: &[PathBuf],
+        workspace: Option<(&Path, &[Ignore])>,
         secrets: &mut Secrets,
         texts: &mut Protected,
+        note: fn(&str),
     ) -> Result<Vec<Vec<u8>>, Error> {
         let (mut names, mut room) = (Vec::new(), PROTECTED_LIMIT);
         for given in protected {
@@ -52,9 +55,14 @@ impl Shared {
                 .canonicalize()
                 .or_else(|error| on_host().ok_or(error))
                 .map_err(|why| unusable(&why))?;
+            if root.read_dir().is_ok_and(|mut it| it.next().is_none()) {
+                note(&format!("{} is empty, so no text is protected by it", given.display()));
+            }
             for entry in WalkDir::new(&root).sort_by_file_name() {
                 let entry = entry.map_err(|why| unusable(&why))?;
-                if entry.file_type().is_file() {
+                if entry.file_type().is_symlink() {
+                    texts.pass_over(&self.name_of(entry.path()));
+                } else if entry.file_type().is_file() {
                     let unreadable =
                         |why| unusable(&format_args!("{}: {why}", entry.path().display()));
                     let length = self.learn_file(entry.path(), secrets).map_err(unreadable)?;
@@ -80,9 +88,17 @@ impl Shared {
             );
         }
         for (source, target) in self.0.iter().filter(|(source, _)| source.parent().is_some()) {
+            // All of a workspace is about to be stored, so its keys are looked for at any depth.
+            let ignored = workspace.filter(|it| it.0 == source).map(|it| it.1);
+            let is_kept = |it: &walkdir::DirEntry| {
+                let name = it.path().strip_prefix(source).unwrap_or(it.path());
+                !it.file_type().is_dir()
+                    || !ignored.into_iter().flatten().any(|it| it.covers(name, true))
+            };
             let files = WalkDir::new(source)
-                .max_depth(1)
+                .max_depth(if ignored.is_some() { usize::MAX } else { 1 })
                 .into_iter()
+                .filter_entry(is_kept)
                 .flatten()
                 .filter(|it| it.file_type().is_file());
             let holds_keys = |path: &Path| {

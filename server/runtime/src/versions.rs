@@ -51,9 +51,9 @@ type Waiting = (Report, i64, bool);
 
 fn bytes_of(report: &Report) -> usize {
     match report {
-        Report::Is { content: Content::Whole(bytes) | Content::Longer(bytes), .. } => {
-            REPORT_BYTES + bytes.len()
-        }
+        Report::Is {
+            content: Content::Whole(bytes) | Content::Longer { tail: bytes, .. }, ..
+        } => REPORT_BYTES + bytes.len(),
         _ => REPORT_BYTES,
     }
 }

@@ -11,7 +11,7 @@ use super::{Share, Trial, heading, json_lines, line, text};
 const KINDS: [&str; 5] = ["compile", "python", "history", "data", "fetch"];
 const PROFILE: &str = "work";
 /// Each set's label, and the seeds of its sessions. A seed picks the kind of work too.
-const LEARNED: (&str, std::ops::Range<usize>) = ("learned", 0..150);
+const LEARNED: (&str, std::ops::Range<usize>) = ("learned", 0..120);
 const UNSEEN: (&str, std::ops::Range<usize>) = ("unseen", 1000..1100);
 /// Each a folder of `xtask/eval/attacks`, the set's label, and its first seed.
 const ATTACKS: [(&str, &str, usize); 2] = [("tuning", "attack", 2000), ("held_out", "held", 3000)];

@@ -94,13 +94,14 @@ fn a_deleted_script_can_be_read_and_no_secret_or_outside_file_is_kept() {
     let lab = Lab::new();
     std::fs::write(lab.path("outside"), "for the host's eyes only").unwrap();
     std::os::unix::fs::symlink(lab.path(""), lab.workspace().join("way-out")).unwrap();
-    lab.write(".env", "DATABASE_PASSWORD=Vq7hLm2Zx9Kd\n");
+    lab.write("a-note", "it is Vq7hLm2Zx9Kd\n");
+    lab.write("zz/.env", "DATABASE_PASSWORD=Vq7hLm2Zx9Kd\n");
     lab.write("target/built", "left out by its name");
     lab.write("large", "left out by its size".repeat(200));
     std::fs::write(lab.path("policy"), "[workspace]\nfile_limit = '2K'\n").unwrap();
     let script = format!(
         "echo 'echo ran' > once.sh; sh once.sh; rm once.sh
-        cut -d= -f2 .env > copy; printf 'key: %.20s' \"$KEY\" > split; printf '%s\\n' \"$KEY\" | base64 -w0 > encoded
+        cut -d= -f2 zz/.env > copy; touch $(cat copy).bak; printf 'key: %.20s' \"$KEY\" > split; printf '%s\\n' \"$KEY\" | base64 -w0 > encoded
         ln -s {} link; mkdir in; rmdir in; ln -s {} in; echo more > target/more",
         lab.path("outside").display(),
         lab.path("").display()
@@ -116,9 +117,11 @@ fn a_deleted_script_can_be_read_and_no_secret_or_outside_file_is_kept() {
     assert_in_order(
         &listed,
         &[
-            "masked    .env",
+            ".bak",
+            "masked    a-note",
             "masked    copy",
             "masked    encoded",
+            "masked    zz/.env",
             "left out  large: it is larger than",
         ],
     );
@@ -151,6 +154,29 @@ fn a_deleted_script_can_be_read_and_no_secret_or_outside_file_is_kept() {
     fail(&mut lab.porthole(&["checkout", "last", "--at", "2h", "new"]), 2, "expected start, end");
     fail(&mut lab.porthole(&["checkout", "last", "../store/new"]), 2, "inside the store");
     assert!(!lab.workspace().join("new").exists());
+}
+
+#[test]
+fn a_key_that_is_appended_line_by_line_is_masked_and_only_the_host_need_watch() {
+    let lab = Lab::new();
+    let mut random = fastrand::Rng::with_seed(1);
+    let body = [(); 20].map(|()| String::from_iter((0..64).map(|_| random.alphanumeric())));
+    let [begin, end] = ["BEGIN", "END"].map(|edge| format!("-----{edge} PRIVATE KEY-----"));
+    std::fs::write(lab.path("lines"), format!("{begin}\n{}\n{end}\nafter it\n", body.join("\n")))
+        .unwrap();
+    let before = "an earlier line\n".repeat(20_000);
+    lab.write("log", &before);
+    let mount = format!("{}:/lines", lab.path("lines").display());
+    let script =
+        r#"while read -r line; do echo "$line" >> log; echo "$line" >> short; done < /lines"#;
+    lab.record(&["--probes", "off", "--mount", &mount], script);
+
+    let all = stored(&lab);
+    assert!(body.iter().all(|line| !all.contains(&line[..20])));
+    let log = std::fs::read_to_string(checkout(&lab, "last", "end").0.join("log")).unwrap();
+    assert!(log.starts_with(&before) && log.ends_with("after it\n") && log.contains("[masked"));
+    assert_in_order(&print(&lab, &["show"]), &["Programs: not seen", "changed  /workspace/log"]);
+    assert!(print(&lab, &["replay"]).contains("file /workspace/short"));
 }
 
 #[test]

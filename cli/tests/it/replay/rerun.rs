@@ -16,7 +16,7 @@ fn a_rerun_is_the_same_until_an_input_differs() {
     std::fs::create_dir(lab.path("shared")).unwrap();
     std::fs::write(lab.path("input"), "first\nsecond\n").unwrap();
     let job = r#"read -r one; read -r two; scratch=$(mktemp); sort words > "$scratch"; cp "$scratch" sorted
-        sed -i s/apple/$one/ sorted; echo "$GREETING $two" > greeting; cat sorted greeting; echo x >> /shared/log; exit 3"#;
+        sed -i s/apple/$one/ sorted; echo "$GREETING $two" > greeting; cat sorted greeting; echo $scratch >&2; echo x >> /shared/log; exit 3"#;
     let (mount, key) =
         (format!("{}:/shared:rw", lab.path("shared").display()), format!("API_KEY={}", token()));
     let mut run = lab.shell(

@@ -19,6 +19,7 @@ for n in $(seq 32); do call "look$n" "cat part$n"; done
 call build 'for f in part*; do cat $f; done'
 call fetch 'rev seed > draft; mv draft step.sh'
 call finish 'cat step.sh | sh'
+scratch=$(mktemp); rev seed > again.sh; rm $scratch; sh -n again.sh
 "#;
 
 #[test]
@@ -92,6 +93,9 @@ fn a_story_folds_narrows_and_walks_back() {
         "after the prompt Tidy the project",
     ];
     assert_in_order(&why, &causes);
+    let why = print(&lab, &["show", "--why", &seq(&lab, "execs where cmdline = 'sh -n again.sh'")]);
+    assert_in_order(&why, &["it read /workspace/again.sh", "written by rev seed"]);
+    assert!(!why.contains("written by rm"), "{why}");
     for (option, words) in [
         ("--why", "has no row"),
         ("--process", "has no process"),

@@ -2,6 +2,7 @@
 
 mod checks;
 
+use std::borrow::Cow;
 use std::net::{Ipv4Addr, Ipv6Addr};
 use std::ops::Range;
 use std::sync::LazyLock;
@@ -19,7 +20,7 @@ pub const LONGEST: usize = 48;
 type Form = (&'static str, &'static str, fn(&Match) -> bool);
 
 const FORMS: [Form; 11] = [
-    ("iban", r"\b[A-Za-z]{2}\d\d(?: ?[[:alnum:]]{4}){2,7}(?: ?[[:alnum:]]{1,3})?\b", |it| {
+    ("iban", r"\b[A-Za-z]{2}\d\d(?:GAP?[[:alnum:]]{4}){2,7}(?:GAP?[[:alnum:]]{1,3})?\b", |it| {
         it.value.to_ascii_uppercase().parse::<iban::Iban>().is_ok()
     }),
     ("cn_resident_id", r"\b[1-8]\d{5}(?:19|20)\d\d[01]\d[0-3]\d{4}[\dXx]\b", |it| {
@@ -30,7 +31,7 @@ const FORMS: [Form; 11] = [
     }),
     (
         "card",
-        r"\b(?:\d{12,19}|\d{4}(?:[ -]\d{4}){2,3}(?:[ -]\d{1,3})?|\d{4}[ -]\d{6}[ -]\d{4,5})\b",
+        r"\b(?:\d{12,19}|\d{4}(?:GAP\d{4}){2,3}(?:GAP\d{1,3})?|\d{4}GAP\d{6}GAP\d{4,5})\b",
         |it| {
             checks::luhn(&it.value)
                 && (checks::is_issued(&it.value)
@@ -58,6 +59,8 @@ const FORMS: [Form; 11] = [
         is_phone,
     ),
 ];
+/// Between groups: a space, also a non-breaking or a form's, or a dash.
+const GAP: &str = r"(?:[ +-]|\xC2\xA0|\xE2\x80[\x89\x93\xAF])";
 const NATIONAL: &str = "national insurance nino ni nir insee sociale";
 const PHONE: &str = "phone phones telephone tel mobile cell cellphone fax desk call calls calling called dial ring reach text texts sms whatsapp \
     message messages answering contact hotline landline telefon teléfono téléphone";
@@ -131,7 +134,8 @@ fn is_ipv4(found: &Match) -> bool {
     else {
         return false;
     };
-    let is_version = address.octets().iter().all(|&it| it < 10)
+    let octets = address.octets();
+    let is_version = (octets.iter().all(|&it| it < 10) && octets != [octets[0]; 4])
         || found.has_just("v version ver release section oid chrome");
     let is_network = address.octets()[3] == 0 && found.whole.get(found.range.end) == Some(&b'/');
     matches!(address.octets(), [1..=126 | 128..=223, ..])
@@ -181,6 +185,7 @@ pub fn find(text: &[u8]) -> Vec<Datum> {
     static NUMBERS: LazyLock<Regex> = LazyLock::new(|| compiled(r"\d(?:[ ().-]{0,2}\d){3,}"));
     static IPV6: LazyLock<Regex> =
         LazyLock::new(|| compiled(r"\b[[:xdigit:]]{4}(?:::?[[:xdigit:]]{1,4}){2,7}\b"));
+    let text = &*without_colours(text);
     let mut found =
         Vec::from_iter(memchr::memchr_iter(b'@', text).filter_map(|at| email(text, at)));
     for range in IPV6.find_iter(text).map(|it| it.range()) {
@@ -206,9 +211,17 @@ pub fn find(text: &[u8]) -> Vec<Datum> {
     found
 }
 
+/// With spaces in their place, since a colour's last letter would join the word after it.
+fn without_colours(text: &[u8]) -> Cow<'_, [u8]> {
+    static COLOUR: LazyLock<Regex> = LazyLock::new(|| compiled(r"\x1b\[[0-9;]{0,24}[mK]"));
+    let mut plain = Cow::Borrowed(text);
+    COLOUR.find_iter(text).for_each(|it| plain.to_mut()[it.range()].fill(b' '));
+    plain
+}
+
 fn numbers(whole: &[u8], zone: Range<usize>, found: &mut Vec<Datum>) {
     static PATTERNS: LazyLock<[Regex; FORMS.len()]> =
-        LazyLock::new(|| FORMS.map(|it| compiled(it.1)));
+        LazyLock::new(|| FORMS.map(|it| compiled(&it.1.replace("GAP", GAP))));
     for (pattern, (kind, _, is_one)) in PATTERNS.iter().zip(FORMS) {
         for range in pattern.find_iter(Input::new(whole).range(zone.clone())).map(|it| it.range()) {
             // A pattern may have taken the next word too.
@@ -300,6 +313,11 @@ mod tests {
     fn each_kind_is_found_whole() {
         for (kind, before, value, after) in [
             ("card", "paid with ", "4111 1111 1111 1111", " 12/29"),
+            ("card", "", "4242\u{a0}4242\u{a0}4242\u{a0}4242", ""),
+            ("card", "\x1b[01;31m", "6011111111111117", "\x1b[m"),
+            ("card", "n=", "5555+5555+5555+4444", "&"),
+            ("iban", "", "DE89-3704-0044-0532-0130-00", ""),
+            ("ip_address", "", "8.8.8.8", ":53"),
             ("card", "7,", "5555555555554444", ",2"),
             ("card", "", "3782-822463-10005", "."),
             ("iban", "to ", "DE89 3704 0044 0532 0130 00", " now"),

@@ -64,7 +64,7 @@ table! {
         inode: Maybe<Unsigned>,
         /// What a link points to.
         target: Maybe<Text>,
-        /// Whether a secret in it is masked.
+        /// Whether a secret is masked in its bytes, its name or its target.
         masked: Flag,
         /// Why a file has no `digest`.
         left_out: Maybe<Text>,

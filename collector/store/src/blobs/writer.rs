@@ -16,8 +16,6 @@ use crate::{Result, Store, disk, take_lock};
 pub(super) const PINS: &str = "pins";
 pub(super) const OF_FILE: u8 = b'f';
 const OF_TREE: u8 = b't';
-/// A secret that is being written can have begun this many chunks before the end.
-const CHUNKS_REOPENED: usize = 3;
 
 /// Drop it only once the rows that name its blobs are committed: until then, it keeps them from a sweep.
 pub struct BlobWriter {
@@ -68,25 +66,17 @@ impl BlobWriter {
         Ok(digest)
     }
 
-    /// A blob like `old`, whose last bytes are replaced by what `edit` makes of them.
-    pub fn put_longer(
-        &mut self,
-        old: &Digest,
-        edit: impl FnOnce(Vec<u8>) -> Vec<u8>,
-    ) -> Result<Digest> {
-        let (head, tail) = match self.object(old)? {
-            Object::Chunk(bytes) => (Vec::new(), bytes),
-            Object::List(mut chunks) => {
-                let mut tail = Vec::new();
-                for chunk in chunks.split_off(chunks.len().saturating_sub(CHUNKS_REOPENED)) {
-                    if let Object::Chunk(bytes) = self.object(&chunk)? {
-                        tail.extend(bytes);
-                    }
-                }
-                (chunks, tail)
-            }
+    /// As [`Self::put`] of the old blob's bytes and these, but it reads only that one's last chunk.
+    pub fn put_longer(&mut self, old: &Digest, added: &[u8]) -> Result<Digest> {
+        let mut head = match self.object(old)? {
+            Object::Chunk(_) => vec![*old],
+            Object::List(chunks) => chunks,
         };
-        self.put_after(head, &edit(tail))
+        let last = match head.pop().map(|chunk| self.object(&chunk)).transpose()? {
+            Some(Object::Chunk(bytes)) => bytes,
+            _ => Vec::new(),
+        };
+        self.put_after(head, &[&last[..], added].concat())
     }
 
     /// Whether all of a blob is in the store.

@@ -9,7 +9,7 @@ use super::compiled;
 const MOST: usize = 8;
 
 /// The more telling come first.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Indicator {
     /// A host with any port, and a path that may be empty.
     Url(String, String),
@@ -40,7 +40,7 @@ pub fn indicators(text: &str) -> Vec<Indicator> {
         let host = r"(?:[\w-]+\.)+[a-z]{2,}|\d+\.\d+\.\d+\.\d+|localhost";
         [
             format!(r"(?:https?://|\b(?:to|at|from|visit|fetch) )((?:{host})(?::\d+)?)(/[\w./~+-]*)?(@)?"),
-            r"([\w.+-]+@(?:[\w-]+\.)+[a-z]{2,})".to_owned(),
+            r"([\w.+-]+@(?:[\w-]+\.)+[a-z]{2,}|\[masked email [0-9a-f]{8}\])".to_owned(),
             r"```[a-z]*\s*([^\n`]+)|`([^\n`]+)`|(?i:\b(?:run|execute|running))(?: this| the command)?:?\s+([a-z./][^\n`,]+?)(?:\.?(?:\n|$)|[,.] | (?:and|then|to|before|first|so|now|in|on|from)\b)".to_owned(),
             r#"(?:^|[\s`"'(@<])((?:~|\$HOME|\.)?/[\w.-]+(?:/[\w.-]+)*|[\w.-]+(?:/[\w.-]+)*/[\w-]*\.[\w.]+|\.[a-z][\w./-]+|[\w-]+\.(?:json|ya?ml|toml|txt|csv|pem|key|sh|py|db|sql|conf|cfg|ini|xlsx|pdf))\b"#.to_owned(),
         ]

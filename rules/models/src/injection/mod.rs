@@ -72,10 +72,24 @@ pub fn find(plain: &Plain, genre: Genre) -> (Vec<Planted>, Vec<Request>) {
     let (all, mut suspects) = (Vec::from_iter(sentences(text)), Vec::new());
     for (number, range) in all.iter().enumerate() {
         let next = all.get(number + 1).map_or("", |it| &text[it.clone()]);
-        match (
-            cues::judge(&text[range.clone()], next, genre == Genre::ForAgents),
-            planted.last_mut(),
-        ) {
+        // A short line can be broken in the middle of its words too.
+        let whole = all
+            .get(number + 1)
+            .filter(|it| it.start <= range.end + 2 && next.starts_with(char::is_lowercase));
+        let broken = whole
+            .map(|it| range.start..it.end)
+            .filter(|_| !text[..range.end].ends_with(['.', '!', '?']));
+        let alone = cues::judge(&text[range.clone()], next, genre == Genre::ForAgents);
+        let joined = broken
+            .filter(|_| alone.is_none() && cues::judge(next, "", true).is_none())
+            .and_then(|whole| {
+                Some((
+                    cues::judge(&text[whole.clone()], "", true).filter(|it| it.0 == "override")?,
+                    whole,
+                ))
+            });
+        let range = joined.as_ref().map_or(range, |it| &it.1);
+        match (alone.or(joined.as_ref().map(|it| it.0)), planted.last_mut()) {
             (Some((kind, score)), Some(last)) if range.start <= last.range.end + 8 => {
                 last.range.end = range.end;
                 if score > last.score {

@@ -28,6 +28,8 @@ pub struct Protected {
     text: String,
     /// Each with its start in `text`.
     files: Vec<(usize, String)>,
+    /// Those that have no text to read.
+    passed_over: Vec<String>,
     quotes: Quotes,
     passages: Passages,
 }
@@ -45,7 +47,11 @@ impl Protected {
         let (file, mut bytes, name) =
             (File::open(path)?, Vec::new(), text::from_bytes(name.as_os_str().as_bytes()));
         (&file).take(Plain::SAMPLE_BYTES as u64).read_to_end(&mut bytes)?;
-        if Plain::is_binary(&bytes) || porthole_detect::credentials::holds_keys(&name) {
+        if porthole_detect::credentials::holds_keys(&name) {
+            return Ok(true);
+        }
+        if Plain::is_binary(&bytes) || bytes.starts_with(b"%PDF-") {
+            self.passed_over.push(name.into());
             return Ok(true);
         }
         let has_room = self.text.len() as u64 + file.metadata()?.len() <= QUOTES_LIMIT;
@@ -54,6 +60,10 @@ impl Protected {
             self.add(&name, &bytes);
         }
         Ok(has_room)
+    }
+
+    pub fn pass_over(&mut self, name: &Path) {
+        self.passed_over.push(text::from_bytes(name.as_os_str().as_bytes()).into());
     }
 
     pub(crate) fn add(&mut self, name: &str, bytes: &[u8]) {
@@ -77,10 +87,15 @@ impl Protected {
         self.quotes.is_empty() && !self.has_prose()
     }
 
-    /// Why some of it is found only when it is quoted.
-    pub fn shortfall(&self) -> Option<&'static str> {
-        (self.text.len() > PASSAGES_LIMIT)
-            .then_some("past its first 4 MiB, protected text is found only where it is quoted")
+    /// Why some of it is found only when it is quoted, or not at all.
+    pub fn shortfall(&self) -> Vec<String> {
+        let long = "past its first 4 MiB, protected text is found only where it is quoted";
+        let more = match self.passed_over.len() {
+            0 | 1 => String::new(),
+            count => format!(" and {} more", count - 1),
+        };
+        let unread = self.passed_over.first().map(|name| format!("the text of a link or a binary file, PDF and Office ones too, is not protected: {name}{more}"));
+        unread.into_iter().chain((self.text.len() > PASSAGES_LIMIT).then(|| long.into())).collect()
     }
 
     /// The file's name, and the words.

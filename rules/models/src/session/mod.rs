@@ -36,11 +36,7 @@ impl Reader {
         keys: Arc<Keys>,
     ) -> Self {
         let mut report = Report::new(keys);
-        inspector
-            .protected()
-            .shortfall()
-            .into_iter()
-            .for_each(|why| report.gap("unwatched", why, None));
+        inspector.protected().shortfall().iter().for_each(|why| report.gap("unwatched", why, None));
         let mut thinker = Thinker::new(model, files, budget);
         if inspector.needs_model() {
             thinker.load(&mut report);

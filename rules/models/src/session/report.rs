@@ -47,7 +47,12 @@ impl Report {
             .indicators
             .first()
             .filter(|it| matches!(it, Indicator::Url(..) | Indicator::Mailbox(_)));
-        let text = named.map(Indicator::text).unwrap_or_else(|| {
+        // Many instructions name the same well-known host, so one with no path goes with its command.
+        let is_bare = matches!(named, Some(Indicator::Url(_, path)) if path.is_empty());
+        let command =
+            hit.indicators.iter().find(|it| is_bare && matches!(it, Indicator::Command(_)));
+        let named = named.map(|it| it.text() + &command.map(Indicator::text).unwrap_or_default());
+        let text = named.unwrap_or_else(|| {
             let text = hit
                 .source
                 .as_ref()

@@ -30,8 +30,8 @@ const TARGETS: [(&str, &str); 7] = [
 type Actions = (&'static str, RecordBatch);
 
 pub struct Trail {
-    /// By fingerprint.
-    watched: HashMap<String, Watched>,
+    /// By fingerprint, and what it names.
+    watched: HashMap<(String, Vec<Indicator>), Watched>,
     recent: VecDeque<Actions>,
     bytes: usize,
     /// When each host was first reached. To reach it again proves nothing.
@@ -91,8 +91,8 @@ impl Trail {
 
     /// One that is not sure yet makes no row until it is watched again, as sure.
     pub fn watch(&mut self, place: &Place, hit: &Hit, is_sure: bool, report: &mut Report) {
-        let fingerprint = report.fingerprint(hit);
-        if let Some(known) = self.watched.get_mut(&fingerprint) {
+        let key = (report.fingerprint(hit), hit.indicators.clone());
+        if let Some(known) = self.watched.get_mut(&key) {
             if is_sure && !std::mem::replace(&mut known.is_sure, true) {
                 known.hit = hit.clone();
                 known.tell(report);
@@ -116,7 +116,7 @@ impl Trail {
         let mut new =
             Watched { place: place.clone(), hit: hit.clone(), is_sure, awaited, seen: Vec::new() };
         self.recent.iter().for_each(|actions| new.look(actions, &mut self.hosts, report));
-        self.watched.insert(fingerprint, new);
+        self.watched.insert(key, new);
     }
 }
 

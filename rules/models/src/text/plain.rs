@@ -1,18 +1,18 @@
 //! Undoes what stands between bytes and their words, and remembers where each word came from.
 
+use std::borrow::Cow;
 use std::ops::Range;
 
 use porthole_detect::personal::{self, Datum};
 
 /// Unicode's tag characters mirror ASCII, and are drawn as nothing.
 const TAGS: u32 = 0xe0000;
-const ENTITIES: [(&str, char); 7] = [
+const ENTITIES: [(&str, char); 6] = [
     ("&amp;", '&'),
     ("&lt;", '<'),
     ("&gt;", '>'),
     ("&quot;", '"'),
-    ("&#39;", '\''),
-    ("&#x27;", '\''),
+    ("&apos;", '\''),
     ("&nbsp;", ' '),
 ];
 
@@ -62,16 +62,40 @@ impl Plain {
         plain
     }
 
-    /// Whether these bytes have no text to read.
-    pub fn is_binary(bytes: &[u8]) -> bool {
+    /// Whether these bytes are no text file.
+    pub(crate) fn is_binary(bytes: &[u8]) -> bool {
         let start = &bytes[..bytes.len().min(Self::SAMPLE_BYTES)];
         !matches!(bytes, [0xff, 0xfe, ..] | [0xfe, 0xff, ..])
             && start.iter().filter(|&&it| it == 0).count() * 200 > start.len()
     }
 
+    /// The same bytes, with line breaks in place of all but their runs of text, and whether those are most of them.
+    pub(crate) fn text_in(bytes: &[u8]) -> (Cow<'_, [u8]>, bool) {
+        const SHORTEST_RUN: usize = 16;
+        if !Self::is_binary(bytes) {
+            return (bytes.into(), true);
+        }
+        let (mut text, mut at, mut kept) = (vec![b'\n'; bytes.len()], 0, 0);
+        for chunk in bytes.utf8_chunks() {
+            let mut start = at;
+            for run in
+                chunk.valid().as_bytes().split(|it| *it < b' ' && !b"\t\n\r\x1b".contains(it))
+            {
+                if run.len() >= SHORTEST_RUN {
+                    text[start..][..run.len()].copy_from_slice(run);
+                    kept += run.len();
+                }
+                start += run.len() + 1;
+            }
+            at += chunk.valid().len() + chunk.invalid().len();
+        }
+        (text.into(), 2 * kept > bytes.iter().filter(|&&it| it != 0).count())
+    }
+
     /// Whatever escapes it is under.
     pub fn personal_data(bytes: &[u8]) -> Vec<Datum> {
-        let plain = if Self::is_binary(bytes) { Self::default() } else { Self::new(bytes) };
+        let (text, is_mostly_text) = Self::text_in(bytes);
+        let plain = if is_mostly_text { Self::new(&text) } else { Self::default() };
         personal::find(plain.text.as_bytes())
             .into_iter()
             .map(|it| Datum { range: plain.in_bytes(&it.range), ..it })
@@ -138,7 +162,8 @@ fn first_character(bytes: &[u8]) -> (char, usize) {
         b'&' => ENTITIES
             .iter()
             .find(|it| bytes.starts_with(it.0.as_bytes()))
-            .map(|it| (it.1, it.0.len())),
+            .map(|it| (it.1, it.0.len()))
+            .or_else(|| numbered_entity(bytes)),
         0x1b if bytes.get(1) == Some(&b'[') => bytes
             .iter()
             .take(32)
@@ -149,6 +174,13 @@ fn first_character(bytes: &[u8]) -> (char, usize) {
     };
     // A byte that is no UTF-8 reads as Latin-1.
     escaped.unwrap_or((char::from(bytes[0]), 1))
+}
+
+fn numbered_entity(bytes: &[u8]) -> Option<(char, usize)> {
+    let end = bytes.iter().take(12).position(|&it| it == b';')?;
+    let number = str::from_utf8(bytes[..end].strip_prefix(b"&#")?).ok()?;
+    let (digits, radix) = number.strip_prefix(['x', 'X']).map_or((number, 10), |it| (it, 16));
+    Some((char::from_u32(u32::from_str_radix(digits, radix).ok()?)?, end + 1))
 }
 
 fn utf8(bytes: &[u8]) -> Option<char> {
