@@ -17,6 +17,7 @@ const CAUSES_LIMIT: usize = 4;
 /// The host dates a version by a call's start, and the guest its row by that call's return.
 const RETURN_NS: i64 = 20_000_000;
 const RENAMES_LIMIT: usize = 8;
+const TAKEN: &str = "it had taken the output of";
 const DEEPEST_INDENT: usize = 16;
 
 /// A row that may be a cause.
@@ -200,6 +201,9 @@ impl Walk<'_> {
             {
                 self.call(call, depth + 1)?;
             }
+            if words == TAKEN {
+                break;
+            }
             (next, words) = (
                 last.parent_id.clone().map(|parent| (parent, born.as_ref().unwrap_or(last).ts)),
                 "started by",
@@ -236,11 +240,7 @@ impl Walk<'_> {
             at_or_before(ts)
         );
         if exec.stdout_inode.is_some() || exec.stdin_kind.is_some() {
-            writers.extend(
-                self.rows("process_id", &children)?
-                    .into_iter()
-                    .map(|it| ("it had taken the output of", it)),
-            );
+            writers.extend(self.rows("process_id", &children)?.into_iter().map(|it| (TAKEN, it)));
         }
         writers.into_iter().try_for_each(|(words, it)| {
             self.process(&it.process_id.unwrap_or_default(), ts.max(it.ts), words, depth)

@@ -224,7 +224,10 @@ fn on_a_tap_a_server_in_the_guest_can_be_reached_and_nothing_denied_gets_out_onc
         let lab = lab();
         let server = "import socket; peer = socket.create_server((\"\", 8000)).accept()[0]; peer.sendall(peer.recv(9) * 3)";
         let script = format!("python3 -c '{server}'; python3 dial.py until_told");
-        let child = lab.shell(&["--net", TAP], &script).stderr(Stdio::piped()).spawn().unwrap();
+        // It counts its tries in a file, and a version of that would wait for the recorder.
+        lab.write("unkept.toml", "[content]\nfile = 'none'");
+        let options = ["--net", TAP, "--policy", "unkept.toml"];
+        let child = lab.shell(&options, &script).stderr(Stdio::piped()).spawn().unwrap();
         lab::wait_until("it listens", || lab.count("syscalls where name = 'listen'") == 1);
         let (mut peer, mut answer) =
             (std::net::TcpStream::connect("10.9.0.2:8000").unwrap(), String::new());

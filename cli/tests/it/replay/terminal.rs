@@ -15,7 +15,7 @@ fn a_crashed_or_imported_session_plays_as_far_as_it_goes() {
     let mut run =
         lab.shell(&["--local"], "echo so far; echo kept > file; sleep 600").spawn().unwrap();
     wait_until("its rows are there", || {
-        lab.count("io") > 0 && lab.count("versions where kind = 'file'") > 0
+        lab.count("io") > 0 && lab.count("versions where size > 0") > 0
     });
     run.kill().and_then(|()| run.wait()).unwrap();
     let played = lab.porthole(&["replay", "last"]).output().unwrap();
