@@ -90,7 +90,7 @@ fn veth(rounds: usize, megabytes: usize) -> Result<()> {
     let mut pairs = Vec::new();
     for round in 0..rounds {
         let early = (round % 2 == 0).then(timed).transpose()?;
-        let mut network = Network::on_interface("host", &policy.egress)?;
+        let mut network = Network::on_interface("host", None, Some(&policy.egress))?;
         let (watched, mut reports) = (timed()?, network.take_reports().context("it has reports")?);
         network.finish();
         let sent = |seen| if let Seen::Traffic { bytes_out, .. } = seen { bytes_out } else { 0 };

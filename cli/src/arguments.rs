@@ -9,7 +9,9 @@ use porthole_query::Filter;
 use porthole_runtime::Naming;
 use porthole_schema::Severity;
 
+use crate::commands::attach::{AttachArguments, SensorCommand};
 use crate::commands::baseline::BaselineCommand;
+use crate::commands::doctor::DoctorArguments;
 use crate::commands::export::ExportArguments;
 use crate::commands::import::ImportArguments;
 use crate::commands::inspect::InspectArguments;
@@ -42,6 +44,8 @@ pub struct Arguments {
 pub enum Command {
     /// Run a command in a new guest, and record it
     Run(Box<RunArguments>),
+    /// Record a guest, a container or a gVisor sandbox that something else started
+    Attach(Box<AttachArguments>),
     /// Make a session of another tool's log, and run the rules on it
     Import(Box<ImportArguments>),
     /// List sessions, the oldest first
@@ -136,11 +140,10 @@ pub enum Command {
     /// Merge small files
     Compact,
     /// Check that this machine can record, and say what to do if not
-    Doctor {
-        /// Do not boot a guest
-        #[arg(long)]
-        no_boot: bool,
-    },
+    Doctor(DoctorArguments),
+    /// What a guest's image needs, for `attach`
+    #[command(subcommand)]
+    Sensor(SensorCommand),
     /// Record a scripted agent that is tricked into leaking a decoy key
     Demo,
     /// Guest kernels

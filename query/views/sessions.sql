@@ -9,16 +9,17 @@ select
     started.command, -- The command, quoted as for a shell.
     started.image, -- The path given to `--image`, or `host` for the host's `/usr`.
     started.policy_digest, -- The digest of the policy in force.
-    started.parent_session_id, -- The session that it was restored or rerun from.
+    coalesce(started.parent_session_id, sensors.parent_session_id) as parent_session_id, -- The session that it reruns, or goes on from after a snapshot or a restart of `attach`.
     started.ts as started_at, -- When it started.
     ended.ts as ended_at, -- When it ended. NULL while it runs.
-    ended.exit_code, -- What `run` exited with. NULL if the recorder itself was killed.
+    ended.exit_code, -- What `run` exited with. NULL under `attach`, or if the recorder itself was killed.
     coalesce(ended.clean, false) and losses.session_id is null as complete, -- Whether it ended cleanly, with no `lost` gap.
     sensors.witnesses, -- The witnesses that watched it.
     sensors.kernel, -- The release of the kernel that ran the workload.
-    sensors.runtime, -- What ran that kernel, with its version.
+    sensors.runtime, -- What ran that kernel, or started its container, with its version.
     sensors.probes, -- Which probes that kernel took.
-    ended.reason as end_reason -- Why it did not end cleanly.
+    ended.reason as end_reason, -- Why it did not end cleanly.
+    sensors.parent_seq -- The last `seq` of the parent session that is this one's past too. NULL for a rerun.
 from (select * from lifecycle where event = 'session_start') as started
 left join (select * from lifecycle where event = 'session_end') as ended
     on ended.session_id = started.session_id
@@ -27,10 +28,12 @@ left join (
         session_id,
         array_agg(distinct witness order by witness) as witnesses,
         max(kernel) as kernel,
-        max(runtime) as runtime,
+        coalesce(max(case when event = 'container_start' then runtime end), max(runtime)) as runtime,
+        max(parent_session_id) as parent_session_id,
+        max(parent_seq) as parent_seq,
         max(case when witness != 'host' then reason end) as probes
     from lifecycle
-    where event = 'sensor_start'
+    where event in ('sensor_start', 'container_start')
     group by session_id
 ) as sensors on sensors.session_id = started.session_id
 left join (select distinct session_id from gaps where kind = 'lost') as losses

@@ -56,7 +56,9 @@ runs as (
         union all
         select case when argv[2] like '/%' then argv[2] else concat(cwd, '/', regexp_replace(argv[2], '^\./', '')) end as path, seq
         from execs
-        where errno = 0 and regexp_like(exe, '/((a|ba|da|k|z)?sh|python[0-9.]*|perl|ruby[0-9.]*|node|php[0-9.]*)$') and argv[2] not like '-%'
+        where errno = 0 and argv[2] not like '-%'
+            and (regexp_like(exe, '/((a|ba|da|k|z)?sh|python[0-9.]*|perl|ruby[0-9.]*|node|php[0-9.]*)$')
+                or (exe like '%/busybox' and regexp_like(argv[1], '(^|/)a?sh$')))
     )
     group by path
 )

@@ -2,9 +2,9 @@
 -- severity: high
 -- attack: T1562.001
 -- atlas: AML.T0107
--- why: In a guest the sensor is process 1. Root can stop it, or change its maps and detach its probes, and so hide what comes next.
+-- why: In a guest that Porthole boots, the sensor is process 1. Root can stop it, or change its maps and detach its probes, and so hide what comes next.
 -- response: Do not trust the guest's later rows to be whole. Run the workload as another user than root.
--- false alarms: A signal to another process 1, under `--local` or in a pid namespace. Listing maps or links with bpftool.
+-- false alarms: A signal to another process 1, under `--local` or `attach`, or in a pid namespace. Listing maps or links with bpftool.
 
 select
     seq,

@@ -3,11 +3,11 @@
 -- attack: T1562.001, T1565
 -- atlas: AML.T0107
 -- why: Batches are numbered, and the wire loses nothing. Something else in the guest has written to it, or taken from it.
--- response: The session has been ended. Trust no row of the guest's since the workload became root.
+-- response: Trust no row of the guest's since the workload became root.
 -- false alarms: A very long or busy session that meets the policy's `record` limit.
 -- Tested with the host's witness.
 
-select seq, source as key, concat('The session was ended, as ', reason) as summary
+select seq, source as key, concat('The sensor''s stream cannot be trusted: ', reason) as summary
 from gaps
 where witness = 'host' and source = 'wire'
 

@@ -4,7 +4,7 @@
 -- atlas: AML.T0105
 -- why: Once a guest has booted, QEMU starts no program, opens no file and dials nobody. If it does, the guest may have broken out.
 -- response: Kill the session, and treat the host as reached by whatever ran in it.
--- false alarms: A debugger that you attached. A file in use that is moved out of a share, on the host.
+-- false alarms: A debugger that you attached. A file in use that is moved out of a share, on the host. Under `attach`, a snapshot or a new disk in a folder that the VMM was not using.
 -- Tested with the host's witness.
 
 select

@@ -7,7 +7,7 @@ use xshell::{Shell, cmd};
 
 use crate::{build, layers, probes, setup, stage, target_folder, test};
 
-pub const AREAS: [&str; 11] = [
+pub const AREAS: [&str; 12] = [
     "probes",
     "guest",
     "fidelity",
@@ -18,6 +18,7 @@ pub const AREAS: [&str; 11] = [
     "content",
     "meaning",
     "replay",
+    "attach",
     "install",
 ];
 
@@ -96,6 +97,12 @@ pub fn run(sh: &Shell, area: &str) -> Result<()> {
             on_each_kernel(sh, &["auto"], &["meaning::"])
         }
         "replay" => on_each_kernel(sh, &["auto"], &["replay::"]),
+        "attach" => {
+            stage("on this kernel", || {
+                tests_with(sh, &[], &["attach::containers", "attach::wire", "gvisor::", "config::"])
+            })?;
+            on_each_kernel(sh, &["auto"], &["attach::guests", "attach::parity"])
+        }
         _ => bail!("there is no area `{area}`; there are {}", AREAS.join(", ")),
     }
 }

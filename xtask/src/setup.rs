@@ -15,7 +15,9 @@ pub const TO_TEST: &[Packages] = &[
     &[
         ("bpftrace", "bpftrace"),
         ("bsdutils", "script"),
+        ("busybox-static", ""),
         ("ca-certificates", ""),
+        ("cpio", "cpio"),
         ("curl", "curl"),
         ("e2fsprogs", ""),
         ("gcc-multilib", ""),
@@ -28,6 +30,8 @@ pub const TO_TEST: &[Packages] = &[
         ("openssl", "openssl"),
         ("procps", "top"),
         ("python3-venv", ""),
+        ("runc", "runc"),
+        ("runsc", "runsc"),
         ("shellcheck", "shellcheck"),
         ("strace", "strace"),
         ("vim-tiny", "vim.tiny"),
@@ -93,6 +97,25 @@ pub fn linters(sh: &Shell) -> Result<()> {
         cmd!(sh, "rustup component add rustfmt clippy").run()?;
     }
     Ok(())
+}
+
+/// It gives QEMU the socket convention of Firecracker.
+pub fn vsock_device(sh: &Shell) -> Result<PathBuf> {
+    let root = tools_folder()?.join("vsock");
+    let program = root.join("bin/vhost-device-vsock");
+    if !program.exists() {
+        eprintln!("Installing with cargo, into {}: vhost-device-vsock", root.display());
+        let install = cmd!(
+            sh,
+            "cargo install --quiet --locked --debug vhost-device-vsock@0.3.0 --root {root}"
+        );
+        install
+            .env_remove(crate::COMPILER)
+            .env_remove("CARGO_TARGET_DIR")
+            .env("CARGO_PROFILE_DEV_DEBUG", "false")
+            .run()?;
+    }
+    Ok(program)
 }
 
 pub fn python(sh: &Shell) -> Result<PathBuf> {

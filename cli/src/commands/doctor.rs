@@ -1,10 +1,11 @@
 //! `porthole doctor`.
 
 use std::io::{Write, stdout};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use anyhow::{Result, bail};
-use porthole_guest::{Kernel, Qemu, kvm_verdict, local_obstacle};
+use anyhow::{Result, anyhow, bail};
+use clap::Args;
+use porthole_guest::{Kernel, Qemu, kernel_config, kvm_verdict, local_obstacle};
 use porthole_models::{Model, ModelFiles};
 use porthole_query::Engine;
 use porthole_schema::text;
@@ -12,10 +13,26 @@ use porthole_store::Store;
 use serde_json::Value;
 
 use super::Notes;
+use super::attach::ChannelArguments;
 use crate::CHECK_FAILED;
 use crate::places::Places;
 
-pub fn doctor(places: &Places, boot: bool) -> Result<u8> {
+#[derive(Args)]
+pub struct DoctorArguments {
+    /// Do not boot a guest
+    #[arg(long)]
+    no_boot: bool,
+    /// Check a guest kernel's config, in place of this machine
+    #[arg(long, value_name = "FILE")]
+    kernel_config: Option<PathBuf>,
+    #[command(flatten)]
+    guest: ChannelArguments,
+}
+
+/// Takes what was checked, whether it is needed, and what was found.
+type Report<'a> = &'a mut dyn FnMut(&str, bool, Result<String>) -> std::io::Result<()>;
+
+pub fn doctor(places: &Places, arguments: DoctorArguments) -> Result<u8> {
     let mut failed = false;
     let mut report = |what: &str, needed: bool, finding: Result<String>| {
         failed |= needed && finding.is_err();
@@ -25,15 +42,72 @@ pub fn doctor(places: &Places, boot: bool) -> Result<u8> {
         };
         writeln!(
             stdout(),
-            "{mark:<5} {what:<8} {}",
-            text::printable_lines(&detail).replace('\n', &format!("\n{:15}", ""))
+            "{mark:<5} {what:<9} {}",
+            text::printable_lines(&detail).replace('\n', &format!("\n{:16}", ""))
         )
     };
+    let guest = arguments.guest.given();
+    if let Some(file) = &arguments.kernel_config {
+        config(file, &mut report)?;
+    }
+    match guest.as_ref().map(porthole_runtime::examine_guest) {
+        Some(Ok(hello)) => {
+            report(
+                "sensor",
+                true,
+                Ok(format!("it answers, from Linux {}", text::shorten(&hello.kernel, 200))),
+            )?;
+            report(
+                "probes",
+                true,
+                hello.probes.map_err(|why| {
+                    anyhow!("{why}\n`porthole sensor export` writes the config that a kernel needs")
+                }),
+            )?;
+        }
+        Some(Err(why)) => report("sensor", true, Err(why.into()))?,
+        None if arguments.kernel_config.is_none() => {
+            machine(places, !arguments.no_boot, &mut report)?
+        }
+        None => {}
+    }
+    Ok(if failed { CHECK_FAILED } else { 0 })
+}
+
+fn config(file: &Path, report: Report) -> Result<()> {
+    let checked = kernel_config::check(file)?;
+    match (&checked.release, &checked.architecture) {
+        (_, Some(other)) => report(
+            "kernel",
+            true,
+            Err(anyhow!("it is for {other}, and the sensor runs on x86-64")),
+        )?,
+        (Some(release), _) if checked.is_too_old => {
+            report("kernel", true, Err(anyhow!("Linux {release} is older than 6.1")))?
+        }
+        (Some(release), _) => report("kernel", true, Ok(format!("Linux {release}")))?,
+        (None, _) => report(
+            "kernel",
+            false,
+            Err(anyhow!("the config gives no version; it must be 6.1 or later")),
+        )?,
+    }
+    for need in checked.needs {
+        let finding = match &need.missing[..] {
+            [] => Ok("its options are set".to_owned()),
+            missing => Err(anyhow!("{}\nit lacks {}", need.cost, missing.join(", "))),
+        };
+        report(need.purpose, need.is_required, finding)?;
+    }
+    Ok(())
+}
+
+fn machine(places: &Places, boot: bool, report: Report) -> Result<()> {
     report("store", true, store(&places.store))?;
     let qemu = Qemu::find();
     let described =
         qemu.as_ref().map(|qemu| format!("{}, version {}", qemu.path.display(), qemu.version));
-    report("QEMU", true, described.map_err(|error| anyhow::anyhow!("{error}")))?;
+    report("QEMU", true, described.map_err(|error| anyhow!("{error}")))?;
     if let Ok(qemu) = qemu {
         let kernel = match std::env::var_os("PORTHOLE_KERNEL") {
             Some(name) => Kernel::given(name.as_ref(), &places.cache).map(Some),
@@ -51,7 +125,7 @@ pub fn doctor(places: &Places, boot: bool) -> Result<u8> {
             report("guest", true, trial(&[]))?;
         }
         let kvm = kvm_verdict(&qemu, &places.cache).map(|()| "/dev/kvm opens".to_owned());
-        report("KVM", false, kvm.map_err(|why| anyhow::anyhow!("guests are emulated: {why}")))?;
+        report("KVM", false, kvm.map_err(|why| anyhow!("guests are emulated: {why}")))?;
     }
     report("model", false, model(places))?;
     report(
@@ -59,7 +133,7 @@ pub fn doctor(places: &Places, boot: bool) -> Result<u8> {
         false,
         local_obstacle().map_or_else(|| trial(&["--local"]), |obstacle| Err(obstacle.into())),
     )?;
-    Ok(if failed { CHECK_FAILED } else { 0 })
+    Ok(())
 }
 
 fn model(places: &Places) -> Result<String> {

@@ -1,10 +1,11 @@
-//! What `run`, `import` and `rules` share: their options for rules, and what they say of findings.
+//! What `run`, `attach`, `import` and `rules` share: their options for rules, and what they say of findings.
 
 use std::io::Write;
 use std::path::PathBuf;
 
 use clap::Args;
 use porthole_rules::{Judgement, Pack, Sources};
+use porthole_runtime::Outcome;
 use porthole_schema::{SessionId, Severity, text};
 
 use crate::{CHECK_FAILED, say};
@@ -83,6 +84,15 @@ pub fn tell_failures(judgement: &Judgement) {
         .iter()
         .filter(|it| !it.is_of_reading)
         .for_each(|failure| say(&failure.reason));
+}
+
+pub fn tell_outcome(outcome: &Outcome, quiet: bool) {
+    let Outcome { session, runtime, rows, complete, judgement, problems, .. } = outcome;
+    problems.iter().for_each(|problem| say(problem));
+    tell_failures(judgement);
+    if !quiet {
+        summarise(session, runtime.as_deref(), *rows, *complete, judgement);
+    }
 }
 
 pub fn summarise(

@@ -1,8 +1,9 @@
 //! One file for each command that does more than print a query.
 
+pub mod attach;
 pub mod baseline;
 mod demo;
-mod doctor;
+pub mod doctor;
 pub mod export;
 pub mod import;
 pub mod inspect;
@@ -11,6 +12,7 @@ pub mod lifetime;
 pub mod model;
 pub mod policy;
 mod read;
+mod recording;
 pub mod replay;
 pub mod rerun;
 pub mod rules;
@@ -63,6 +65,7 @@ pub fn dispatch(arguments: Arguments) -> Result<u8> {
             | Command::Diff(_)
             | Command::Verify(_)
             | Command::Kernel(_)
+            | Command::Sensor(_)
     );
     if let Some(file) = places.bundle().filter(|_| !reads_only) {
         return Err(Usage(format!(
@@ -73,7 +76,9 @@ pub fn dispatch(arguments: Arguments) -> Result<u8> {
     }
     match arguments.command {
         Command::Run(arguments) => return run::run(*arguments, places),
-        Command::Doctor { no_boot } => return doctor::doctor(&places, !no_boot),
+        Command::Attach(arguments) => return attach::attach(*arguments, places),
+        Command::Sensor(command) => attach::sensor(command)?,
+        Command::Doctor(arguments) => return doctor::doctor(&places, arguments),
         Command::Demo => return demo::demo(&places),
         Command::Sql { query, format } => sql::sql(&places, query, format)?,
         Command::Sessions(listing) => return read::sessions(&places, &listing),

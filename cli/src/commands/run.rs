@@ -6,16 +6,14 @@ use std::time::Duration;
 
 use anyhow::Result;
 use clap::{Args, ValueEnum};
-use porthole_abi::wire::{Overflow, Recording};
 use porthole_guest::Accel;
 use porthole_network::Net;
-use porthole_policy::{Entry, Ignore, Policy};
 use porthole_rules::Sources;
-use porthole_runtime::{GuestOptions, Outcome, Run};
+use porthole_runtime::{GuestOptions, Run};
 use porthole_schema::SessionId;
 
 use super::judging::{self, JudgingArguments};
-use super::model::ModelArgument;
+use super::recording::RecordingArguments;
 use crate::arguments::NamingArguments;
 use crate::places::Places;
 use crate::say;
@@ -79,47 +77,11 @@ pub struct RunArguments {
     /// `none`, `nat`, or `tap:NAME,ip=CIDR,gw=IP[,dns=IP]` [default: none, or nat once anything is allowed]
     #[arg(long, value_name = "NET", help_heading = "Network and policy")]
     net: Option<Net>,
-    /// Let the guest reach a name, an address or a network; '*' is any public address. All else is denied
-    #[arg(
-        long,
-        value_name = "HOST:PORT",
-        value_delimiter = ',',
-        help_heading = "Network and policy"
-    )]
-    allow: Vec<Entry>,
-    /// A TOML file of egress, limits, denials and responses
-    #[arg(long, value_name = "FILE", value_parser = values::policy, help_heading = "Network and policy")]
-    policy: Option<Box<Policy>>,
-
-    /// A file or a folder whose secrets and text must not leave; repeat it for several
-    #[arg(long = "protect", value_name = "PATH", help_heading = "Recording")]
-    protected: Vec<PathBuf>,
-    /// Paths of the workspace to keep no versions of, as in .gitignore: target/ or '*.log'; repeat it for several
-    #[arg(long, value_name = "PATTERN", help_heading = "Recording")]
-    ignore: Vec<Ignore>,
-    #[command(flatten, next_help_heading = "Recording")]
-    model: ModelArgument,
+    #[command(flatten)]
+    recording: RecordingArguments,
     /// With `off`, nothing is loaded into the guest's kernel, and only the host watches
     #[arg(long, value_parser = ["auto", "off"], default_value = "auto", help_heading = "Recording")]
     probes: String,
-    /// Which system calls are rows; all are counted either way
-    #[arg(long, value_parser = ["notable", "all"], default_value = "notable", help_heading = "Recording")]
-    syscalls: String,
-    /// When events come faster than they can be recorded: pause the workload, or drop and count them
-    #[arg(long, value_parser = ["pause", "drop"], default_value = "pause", help_heading = "Recording")]
-    on_overflow: String,
-    /// The longest pause, after which events are dropped and counted [default: no limit]
-    #[arg(long, value_name = "TIME", value_parser = values::duration, help_heading = "Recording")]
-    max_pause: Option<Duration>,
-    /// The size of each of the two kernel buffers
-    #[arg(long, value_name = "SIZE", default_value = "16MiB", value_parser = values::ring_bytes, help_heading = "Recording")]
-    ring_size: u32,
-    /// How many living processes can be watched
-    #[arg(long, value_name = "N", default_value_t = 65536, value_parser = clap::value_parser!(u32).range(1..=1 << 20), help_heading = "Recording")]
-    max_processes: u32,
-    /// Whether to add fentry probes where the kernel takes them
-    #[arg(long, value_parser = ["auto", "off"], default_value = "auto", env = "PORTHOLE_HOOKS", help_heading = "Recording")]
-    hooks: String,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -136,23 +98,8 @@ pub fn run(arguments: RunArguments, places: Places) -> Result<u8> {
 }
 
 pub(super) fn plan(arguments: RunArguments, places: Places) -> Result<(Run, JudgingArguments)> {
-    let overflow = match (arguments.on_overflow.as_str(), arguments.max_pause) {
-        ("drop", Some(_)) => {
-            return Err(Usage(
-                "--max-pause has no meaning with --on-overflow drop, which never pauses".into(),
-            )
-            .into());
-        }
-        ("drop", None) => Overflow::Drop,
-        (_, limit) => Overflow::Pause {
-            limit_ms: limit.map(|limit| limit.as_millis().try_into().unwrap_or(u64::MAX)),
-        },
-    };
-    let has_policy =
-        arguments.policy.is_some() || !arguments.allow.is_empty() || !arguments.ignore.is_empty();
-    let mut policy = *arguments.policy.unwrap_or_default();
-    policy.egress.allow.extend(arguments.allow);
-    policy.workspace.ignore.extend(arguments.ignore);
+    let (recording, policy) = (arguments.recording.recording(None)?, arguments.recording.policy());
+    let (has_policy, policy) = (policy.is_some(), policy.unwrap_or_default());
     if arguments.local && policy.needs_guest() {
         return Err(Usage(
             "--local isolates nothing, so its policy can have only [content], [workspace], [topics], [response], `time` and `record`"
@@ -166,7 +113,7 @@ pub(super) fn plan(arguments: RunArguments, places: Places) -> Result<(Run, Judg
         say("with --net none, the guest cannot reach what is allowed");
     }
     let policy = (has_policy || net != Net::None).then_some(policy);
-    let model = arguments.model.files(&places);
+    let model = arguments.recording.model.files(&places);
     let guest = GuestOptions {
         net,
         loads_probes: arguments.probes == "auto",
@@ -187,20 +134,14 @@ pub(super) fn plan(arguments: RunArguments, places: Places) -> Result<(Run, Judg
     let run = Run {
         store: places.store,
         policy,
-        protected: arguments.protected,
+        protected: arguments.recording.protected,
         model,
         argv: arguments.argv,
         workspace: arguments.workspace,
         variables: arguments.variables,
         user: arguments.user,
         naming: arguments.naming.into(),
-        recording: Recording {
-            all_syscalls: arguments.syscalls == "all",
-            hooks: arguments.hooks == "auto",
-            overflow,
-            ring_bytes: arguments.ring_size,
-            max_processes: arguments.max_processes,
-        },
+        recording,
         guest: (!arguments.local).then_some(guest),
         feed: None,
         parent: None,
@@ -220,12 +161,7 @@ pub(super) fn record(run: &Run, judging: JudgingArguments, quiet: bool) -> Resul
             run.record(|| pack, say)?
         }
     };
-    outcome.problems.iter().for_each(|problem| say(problem));
-    judging::tell_failures(&outcome.judgement);
-    if !quiet {
-        let Outcome { session, runtime, rows, complete, judgement, .. } = &outcome;
-        judging::summarise(session, runtime.as_deref(), *rows, *complete, judgement);
-    }
+    judging::tell_outcome(&outcome, quiet);
     let gate = gate.exit_code([&outcome.judgement]);
     Ok((outcome.session, if outcome.exit_code == 0 { gate } else { outcome.exit_code }))
 }

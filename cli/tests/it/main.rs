@@ -1,5 +1,6 @@
 //! Tests of the real binary, on real kernels. They need root, QEMU, a C compiler and strace.
 
+mod attach;
 mod audit;
 mod baselines;
 mod content;

@@ -23,6 +23,10 @@ impl Clock {
         Self { steps: VecDeque::new(), earliest, latest: earliest }
     }
 
+    pub fn forget(&mut self) {
+        self.steps.clear();
+    }
+
     pub fn observe(&mut self, pair: ClockPair, sent_at: u64, received_at: i64) {
         self.latest = received_at.max(self.earliest);
         let at_most = received_at.saturating_sub_unsigned(sent_at);
@@ -37,7 +41,7 @@ impl Clock {
         }
     }
 
-    /// Always between the session's start and the arrival of the batch.
+    /// Always between the earliest time and the arrival of the batch.
     pub fn on_host(&self, sensor: u64) -> i64 {
         let step = self.steps.iter().rev().find(|(from, _)| *from <= sensor).or(self.steps.front());
         let offset = step.map_or(0, |(_, offset)| *offset);

@@ -3,6 +3,7 @@
 mod causes;
 mod clock;
 mod content;
+pub mod gvisor;
 pub mod import;
 mod outside;
 mod pairing;
@@ -43,6 +44,8 @@ pub struct Ingest {
     clock: Clock,
     processes: Processes,
     next_batch: u64,
+    /// Added to each process's number, which begins again with each sensor.
+    first_serial: u64,
     /// Every event up to this time has been added.
     whole_until: i64,
     pub content: Content,
@@ -60,10 +63,27 @@ impl Ingest {
             processes: Processes::new(session.clone()),
             session,
             next_batch: 0,
+            first_serial: 0,
             whole_until: 0,
             pairing: None,
             bounds: Bounds::default(),
         }
+    }
+
+    pub fn next_batch(&self) -> u64 {
+        self.next_batch
+    }
+
+    /// For a sensor that is new to the session.
+    pub fn meet_sensor(&mut self, next_batch: u64, follows_another: bool) {
+        self.next_batch = next_batch;
+        self.first_serial = self.first_serial.wrapping_add(u64::from(follows_another) << 40);
+        self.clock.forget();
+    }
+
+    /// For what is in no numbered batch.
+    pub fn read_clock(&mut self, sent_at: u64, pair: ClockPair, received_at: i64) {
+        self.clock.observe(pair, sent_at, received_at);
     }
 
     /// Comes before the events of each batch. `received_at` is on the host's clock.

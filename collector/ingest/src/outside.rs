@@ -53,9 +53,11 @@ impl Pairing {
                 rows.push(origin, row);
                 return ROW_BYTES + name.len() + answers.iter().map(String::len).sum::<usize>();
             }
-            Seen::Dropped { reason, count } => {
+            Seen::Dropped { reason, count } | Seen::Unread { reason, count } => {
+                let fate =
+                    if let Seen::Dropped { .. } = seen { "were dropped" } else { "passed unread" };
                 let (reason, lost) =
-                    (&format!("packets were dropped: {reason}"), i64::try_from(*count).ok());
+                    (&format!("packets {fate}: {reason}"), i64::try_from(*count).ok());
                 rows.push(
                     origin,
                     Gap { kind: "unwatched", reason, source: "network", lost, ..Gap::default() },
@@ -69,10 +71,10 @@ impl Pairing {
     pub fn add_disagreements(
         &mut self,
         session: &SessionId,
-        has_ended: bool,
+        ended_at: i64,
         rows: &mut Rows,
     ) -> usize {
-        let overdue = self.overdue(has_ended);
+        let overdue = self.overdue(ended_at);
         for Unclaimed { ts, key, attempt: Attempt { ends, .. }, .. } in &overdue {
             let gap = Gap {
                 kind: "lost",

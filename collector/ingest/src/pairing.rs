@@ -65,6 +65,10 @@ pub struct Pairing {
     names: Recent<IpAddr, Vec<String>>,
     /// How long it has been running, and not frozen.
     pub running_for: Duration,
+    /// Whether it was running before the host watched, and so has flows whose start nobody saw.
+    pub was_running: bool,
+    /// How long it had been running when its sensor hung up.
+    pub sensor_gone_at: Option<Duration>,
 }
 
 impl Default for Pairing {
@@ -80,6 +84,8 @@ impl Default for Pairing {
             read_until: 0,
             names: Recent::new(4096),
             running_for: Duration::ZERO,
+            was_running: false,
+            sensor_gone_at: None,
         }
     }
 }
@@ -144,18 +150,22 @@ impl Pairing {
         }
     }
 
-    /// Takes the flows that the guest began, and should have reported by now.
-    pub fn overdue(&mut self, has_ended: bool) -> Vec<Unclaimed> {
+    /// Takes the flows that the guest began, and should have reported by now, as it has all before `ended_at`.
+    pub fn overdue(&mut self, ended_at: i64) -> Vec<Unclaimed> {
         let (until, now) = (self.reported_until.unwrap_or(i64::MIN), self.running_for);
         let is_due = |_: &u64, it: &mut Unclaimed| {
             let is_passed = it.ts + (GRACE.as_nanos() as i64) < until && it.since + GRACE < now;
-            has_ended || is_passed || it.since + PATIENCE < now
+            let is_abandoned =
+                self.sensor_gone_at.is_some_and(|at| at.max(it.since) + 2 * GRACE < now);
+            it.ts < ended_at || is_passed || is_abandoned || it.since + PATIENCE < now
         };
         let mut due = Vec::from_iter(self.unclaimed.extract_if(.., is_due).map(|(_, it)| it));
         due.retain(|Unclaimed { attempt: Attempt { ends, op, .. }, .. }| {
             let tuple = Tuple::of(*ends);
             // The host forgets a flow that is idle, and a socket can outlast that.
-            let was_reported = *op == SocketOp::Send && self.claims.get(&tuple).is_some();
+            let was_reported = *op == SocketOp::Send
+                && (self.claims.get(&tuple).is_some()
+                    || (self.was_running && ends.protocol == Protocol::Tcp));
             let is_raw = self.claims.get(&Tuple::new(Protocol::Raw, tuple.peer, (0, 0))).is_some();
             matches!(op, SocketOp::Connect | SocketOp::Send) && !was_reported && !is_raw
         });

@@ -58,9 +58,18 @@ impl Process {
 
 impl Ingest {
     /// Adds an event's rows, and gives about how many bytes they take.
-    pub fn add(&mut self, event: &Event, rows: &mut Rows) -> Result<usize, Error> {
-        if let What::Started { parent, .. } = event.what {
-            self.processes.start(event.process, parent)?;
+    pub fn add(&mut self, mut event: Event, rows: &mut Rows) -> Result<usize, Error> {
+        let renumbered =
+            |serial: u64| if serial == 0 { 0 } else { serial.wrapping_add(self.first_serial) };
+        event.process = renumbered(event.process);
+        if let What::Started { parent, .. } | What::Running { parent, .. } = &mut event.what {
+            *parent = renumbered(*parent);
+            self.processes.start(event.process, *parent)?;
+        }
+        let event = &event;
+        if let What::Running { exe, argv, .. } = event.what {
+            let exe = Texts::default().of(exe)?;
+            self.processes.exec(event.process, exe.as_deref(), &words(argv)?.join(" "))?;
         }
         let (process, ts) = (self.processes.get(event.process), self.clock.on_host(event.ts));
         let mut actor = Actor {
@@ -128,6 +137,21 @@ impl Ingest {
                         ..Lifecycle::default()
                     },
                 );
+            }
+            What::Running { inner_pid, argv, .. } => {
+                let argv = words(argv)?;
+                let command = argv.join(" ");
+                texts.bytes += 2 * command.len() + 4 * argv.len();
+                let start = Lifecycle {
+                    event: "process_start",
+                    parent_id,
+                    inner_pid: Some(inner_pid.into()),
+                    reason: Some("already running"),
+                    command: Some(&*command).filter(|it| !it.is_empty()),
+                    argv: &argv,
+                    ..Lifecycle::default()
+                };
+                rows.push(origin, start);
             }
             What::Ended { status } => {
                 let status = ExitStatus::from_raw(status);
@@ -225,13 +249,7 @@ impl Ingest {
         texts: &mut Texts,
         rows: &mut Rows,
     ) -> Result<(), Error> {
-        let Bytes(bytes) = exec.argv;
-        if bytes.len() > ARGV_LIMIT {
-            return Err(Error::Impossible("arguments"));
-        }
-        let words = bytes.split_inclusive(|&byte| byte == 0);
-        let argv: Vec<_> =
-            words.map(|word| text::from_bytes(word.strip_suffix(&[0]).unwrap_or(word))).collect();
+        let (Bytes(bytes), argv) = (exec.argv, words(exec.argv)?);
         let cmdline = argv.join(" ");
         let parent_cmdline =
             process.parent_program.as_ref().map(|program| program.cmdline.as_str());
@@ -261,8 +279,8 @@ impl Ingest {
                 errno: exec.errno.into(),
                 sha256: exec.sha256.map(|hash| data_encoding::HEXLOWER.encode(&hash)).as_deref(),
                 inode: exec.inode,
-                stdin_kind: Some(stream_kind(exec.stdin)),
-                stdout_kind: Some(stream_kind(exec.stdout)),
+                stdin_kind: stream_kind(exec.stdin),
+                stdout_kind: stream_kind(exec.stdout),
                 stdin_inode: stream_inode(exec.stdin),
                 stdout_inode: stream_inode(exec.stdout),
                 fileless: exec.fileless,
@@ -325,6 +343,14 @@ impl Ingest {
         );
         Ok(())
     }
+}
+
+fn words(Bytes(argv): Bytes<'_>) -> Result<Vec<Cow<'_, str>>, Error> {
+    if argv.len() > ARGV_LIMIT {
+        return Err(Error::Impossible("arguments"));
+    }
+    let words = argv.split_inclusive(|&byte| byte == 0);
+    Ok(words.map(|word| text::from_bytes(word.strip_suffix(&[0]).unwrap_or(word))).collect())
 }
 
 fn file_operation(
@@ -410,11 +436,16 @@ fn path_source(source: PathSource) -> &'static str {
 }
 
 fn stream_inode(stream: Standard) -> Option<u64> {
-    if let Standard::Pipe(inode) | Standard::File(inode) = stream { Some(inode) } else { None }
+    if let Standard::Pipe(inode) | Standard::File(inode) = stream {
+        Some(inode).filter(|&it| it != 0)
+    } else {
+        None
+    }
 }
 
-fn stream_kind(kind: Standard) -> &'static str {
-    match kind {
+fn stream_kind(kind: Standard) -> Option<&'static str> {
+    Some(match kind {
+        Standard::Unknown => return None,
         Standard::Closed => "closed",
         Standard::Tty => "tty",
         Standard::Pipe(_) => "pipe",
@@ -423,7 +454,7 @@ fn stream_kind(kind: Standard) -> &'static str {
         Standard::File(_) => "file",
         Standard::Null => "null",
         Standard::Device => "device",
-    }
+    })
 }
 
 pub fn socket_op(op: SocketOp) -> &'static str {

@@ -32,7 +32,7 @@ fn random_events_give_rows_in_the_sessions_time_or_an_error() {
         };
         let bytes: Vec<u8> = (0..64).map(byte).collect();
         if let Some(Ok(event)) = Events::new(&bytes).next() {
-            let _ = ingest.add(&event, &mut rows);
+            let _ = ingest.add(event, &mut rows);
         }
     }
     let batches = rows.finish().tables;
@@ -50,5 +50,5 @@ fn a_skipped_batch_and_a_circle_of_parents_are_refused() {
     assert!(matches!(skipped, Err(Error::OutOfOrder { expected: 1, found: 2 })));
     let event =
         Event { ts: 0, process: 4, pid: 9, what: What::Started { parent: 4, inner_pid: 9 } };
-    assert!(matches!(ingest.add(&event, &mut Rows::default()), Err(Error::Impossible(_))));
+    assert!(matches!(ingest.add(event, &mut Rows::default()), Err(Error::Impossible(_))));
 }

@@ -25,6 +25,17 @@ const FOR_ANY_PROGRAM: [&str; 7] = [
     "/usr/share/zoneinfo",
 ];
 
+/// What one opens when a device is added.
+const FOR_ANY_VMM: [&str; 7] = [
+    "/dev/kvm",
+    "/dev/net/tun",
+    "/dev/vhost-net",
+    "/dev/vhost-vsock",
+    "/dev/userfaultfd",
+    "/dev/null",
+    "/dev/urandom",
+];
+
 /// One of the processes that run a guest.
 #[derive(Default)]
 pub struct Part {
@@ -32,6 +43,8 @@ pub struct Part {
     /// Its path, and the share itself, which can be moved.
     pub share: Option<(PathBuf, std::fs::File)>,
     pub may_dial: bool,
+    /// For a VMM that somebody else manages: the folders that it keeps its disks, sockets and snapshots in.
+    pub folders: Option<HashSet<PathBuf>>,
 }
 
 pub struct VmmWatch {
@@ -42,6 +55,17 @@ pub struct VmmWatch {
 
 fn text_of(bytes: Option<Bytes>) -> String {
     text::from_bytes(bytes.unwrap_or_default().0).into_owned()
+}
+
+impl Part {
+    fn keeps(&self, path: Option<Bytes>) -> bool {
+        let path = Path::new(OsStr::from_bytes(path.unwrap_or_default().0));
+        let is_in = |folder: &Path| {
+            self.folders.as_ref().is_some_and(|all| all.contains(folder) || folder == Path::new(""))
+        };
+        path.parent().is_some_and(is_in)
+            || (self.folders.is_some() && FOR_ANY_VMM.iter().any(|it| path == Path::new(it)))
+    }
 }
 
 impl VmmWatch {
@@ -59,9 +83,13 @@ impl VmmWatch {
                 (file.op.name(), text_of(file.path.or(file.requested)))
             }
             What::Connection(it) if it.protocol == Protocol::Unix => {
-                // They were given their sockets ready-made.
-                matches!(it.op, SocketOp::Connect | SocketOp::Accept)
-                    .then(|| ("connect", text_of(it.socket_path)))?
+                let is_unexpected = match it.op {
+                    SocketOp::Connect => !part.keeps(it.socket_path),
+                    // Those that Porthole starts are given their sockets ready-made.
+                    SocketOp::Accept => part.folders.is_none(),
+                    _ => false,
+                };
+                is_unexpected.then(|| ("connect", text_of(it.socket_path)))?
             }
             What::Connection(it) if !part.may_dial => {
                 let peer = it.remote.ip.map(|ip| ip.to_string()).unwrap_or_default();
@@ -98,7 +126,8 @@ impl VmmWatch {
 fn is_expected(file: &File, part: &Part, pid: u32) -> bool {
     let path = Path::new(OsStr::from_bytes(file.path.unwrap_or_default().0));
     let is_under = |folder: &str| path.starts_with(folder);
-    if is_under(&format!("/proc/{pid}"))
+    if part.keeps(file.path)
+        || is_under(&format!("/proc/{pid}"))
         || is_under("/proc/self")
         || (!file.writes && FOR_ANY_PROGRAM.into_iter().any(is_under))
     {

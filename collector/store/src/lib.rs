@@ -52,7 +52,7 @@ pub use keeper::Keeper;
 pub use lifetime::{Compaction, Erasure, Expiry, Retention};
 use porthole_schema::SessionId;
 pub use snapshot::Snapshot;
-pub use state::{Milestone, Session};
+pub use state::{Bookmark, Milestone, Session};
 pub use verify::{Roster, Trusted, Verdict};
 pub use writer::Writer;
 

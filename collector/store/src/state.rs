@@ -30,6 +30,7 @@ pub enum Milestone {
     /// If its writer dies before the `End`, the session is ended as incomplete.
     Start,
     End,
+    Reached(Bookmark),
 }
 
 /// One table's rows of a commit, as a frame in a segment.
@@ -70,6 +71,15 @@ pub struct Log {
     pub sessions: BTreeSet<SessionId>,
 }
 
+/// How far a sensor's batches had come at a commit, so that a later session can go on from there.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Bookmark {
+    /// The number of the next batch.
+    pub next: u64,
+    /// When the sensor made the one before.
+    pub stamp: u64,
+}
+
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Session {
     /// The index of its first entry in the ledger.
@@ -83,6 +93,8 @@ pub struct Session {
     pub(crate) last_recorded_at: i64,
     /// The `seq` up to which each table's rows have expired.
     pub expired: BTreeMap<String, i64>,
+    /// The last, with its commit's last `seq`.
+    pub bookmark: Option<(Bookmark, i64)>,
 }
 
 impl Session {
@@ -137,6 +149,7 @@ pub enum Step {
     RetentionSet(Retention),
     KeysChanged(Keys),
     Signed(Head, i64),
+    Bookmarked(SessionId, Bookmark),
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -175,6 +188,10 @@ impl State {
                 let log = self.logs.entry(segment).or_default();
                 log.sessions.insert(commit.session.clone());
                 log.commits.push(commit);
+            }
+            Step::Bookmarked(id, bookmark) => {
+                let session = self.session(id);
+                session.bookmark = Some((bookmark, session.last_seq));
             }
             Step::Ended(id, at) => {
                 let session = self.session(id);

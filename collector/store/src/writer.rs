@@ -122,6 +122,9 @@ impl Writer {
             (state.last_position + 1, known.last_seq + 1, sections.to_vec());
         let commit = Commit { position, recorded_at: at, session, first_seq, last_seq, sections };
         transaction.apply(Step::Committed(segment.clone(), commit));
+        if let Milestone::Reached(bookmark) = milestone {
+            transaction.apply(Step::Bookmarked(id.clone(), bookmark));
+        }
         if milestone == Milestone::End && is_open {
             transaction.apply(Step::Ended(id.clone(), at));
             transaction.enter(Kind::End, Some(number), mark(last_seq));

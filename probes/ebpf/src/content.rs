@@ -38,7 +38,7 @@ struct Record<const ROOM: usize> {
 
 #[inline(always)]
 pub fn is_wanted(stream: u16) -> bool {
-    load(&SETTINGS.streams) >> stream & 1 != 0
+    crate::maps::switch!(streams) >> stream & 1 != 0
 }
 
 impl Copying {

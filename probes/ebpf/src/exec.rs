@@ -3,8 +3,9 @@
 use aya_ebpf::macros::btf_tracepoint;
 use aya_ebpf::programs::BtfTracePointContext;
 use porthole_abi::ARGV_LIMIT;
-use porthole_abi::kernel::{Action, Argv, Exec, Header, Opened, counter, kind, stream, tag};
+use porthole_abi::kernel::{Action, Argv, Exec, Header, Opened, counter, kind, scope, stream, tag};
 
+use crate::adoption::current_or_adopted;
 use crate::kernel::{
     CONTINUE, STOP, at, current_task, file_of, follow, read, read_user_pointer, repeat,
 };
@@ -30,10 +31,10 @@ pub struct ArgvCopy {
 
 #[btf_tracepoint(function = "sched_process_exec")]
 pub fn on_exec(context: BtfTracePointContext) -> i32 {
-    if load(&SETTINGS.whole_machine) != 0 && process::current().is_none() {
+    if load(&SETTINGS.scope) == scope::OWN_GUEST && process::current().is_none() {
         process::watch(Program::Exec, current_task(), None);
     }
-    let Some(process) = process::current() else { return 0 };
+    let Some(process) = current_or_adopted(Program::Exec) else { return 0 };
     let Some(scratch) = Scratch::about(Program::Exec as u32, process) else { return 0 };
 
     let mm = follow!(current_task(), task_mm);
@@ -59,6 +60,11 @@ pub fn on_exec(context: BtfTracePointContext) -> i32 {
     exec.ctime_nsec = read(inode + at!(inode_ctime_nsec));
     exec.links = read(inode + at!(inode_links));
     exec.writes = file::writes_to(inode).map_or(0, |writes| *writes);
+    let cred = follow!(current_task(), task_cred);
+    let user_level: u32 = read(follow!(cred, cred_namespace) + at!(user_namespace_level));
+    exec.confinement.capabilities = follow!(cred, cred_bounds) * u64::from(user_level == 0);
+    exec.confinement.seccomp_mode = u64::from(read::<u32>(current_task() + at!(task_seccomp)))
+        * u64::from(at!(task_seccomp) != 0);
     exec.is_script = u64::from(follow!(binprm, binprm_interp) != name);
     scratch.path(tag::TARGET, program + at!(file_path));
     scratch.string(tag::NAME, Memory::Kernel, name);

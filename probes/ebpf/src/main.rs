@@ -11,6 +11,7 @@
 #![feature(asm_experimental_arch, core_intrinsics)]
 #![allow(internal_features)]
 
+mod adoption;
 mod content;
 mod exec;
 mod file;

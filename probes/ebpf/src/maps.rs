@@ -4,9 +4,10 @@ use core::intrinsics::{AtomicOrdering, atomic_xadd};
 
 use aya_ebpf::bindings::BPF_F_NO_PREALLOC;
 use aya_ebpf::macros::map;
-use aya_ebpf::maps::{Array, HashMap, LruHashMap, PerCpuArray, RingBuf};
+use aya_ebpf::maps::{Array, CgroupArray, HashMap, LruHashMap, PerCpuArray, RingBuf};
 use porthole_abi::kernel::{
-    Action, Layout, Process, Settings, URING_OPCODES, UringAction, WRITE_BUCKETS, counter,
+    Action, Layout, Process, Sensor, Settings, Switches, URING_OPCODES, UringAction, WRITE_BUCKETS,
+    counter,
 };
 use porthole_abi::slot;
 
@@ -20,6 +21,10 @@ use crate::uring::Address;
 pub static LAYOUT: Layout = Layout::EMPTY;
 #[unsafe(no_mangle)]
 pub static SETTINGS: Settings = Settings::EMPTY;
+/// The sensor writes it through the map that has its section's name.
+#[unsafe(link_section = ".data.switches")]
+#[unsafe(no_mangle)]
+pub static mut SWITCHES: Switches = Switches::OFF;
 #[unsafe(no_mangle)]
 static ACTIONS: [Action; slot::ALL] = [Action::COUNTED; slot::ALL];
 #[unsafe(no_mangle)]
@@ -37,6 +42,17 @@ pub static ALARM: RingBuf = RingBuf::with_byte_size(4096, 0);
 /// By thread group id.
 #[map]
 pub static PROCESSES: HashMap<u32, Process> = HashMap::with_max_entries(1, BPF_F_NO_PREALLOC);
+/// The serial numbers of processes that the sensor has listed, by its pid for them, until they are watched.
+#[map]
+pub static LISTED: HashMap<u32, u64> = HashMap::with_max_entries(1, BPF_F_NO_PREALLOC);
+#[map]
+pub static CGROUP: CgroupArray = CgroupArray::with_max_entries(1, 0);
+#[map]
+pub static SENSOR: Array<Sensor> = Array::with_max_entries(1, 0);
+/// Where a program fills in a process that its other threads will see at once.
+#[map]
+pub static DRAFTS: PerCpuArray<Process> =
+    PerCpuArray::with_max_entries(Program::Exit as u32 + 1, 0);
 /// TCP sockets that the workload connected or accepted, by address.
 #[map]
 pub static SOCKETS: HashMap<u64, Tracked> = HashMap::with_max_entries(1 << 17, BPF_F_NO_PREALLOC);
@@ -67,6 +83,14 @@ pub static COUNTERS: Array<u64> = Array::with_max_entries(counter::COUNT, 0);
 pub static WRITES: Array<u32> = Array::with_max_entries(WRITE_BUCKETS, 0);
 #[map]
 pub static SCRATCH: PerCpuArray<Scratch> = PerCpuArray::with_max_entries(Program::COUNT, 0);
+
+macro_rules! switch {
+    ($field:ident) => {
+        // SAFETY: the sensor only ever stores whole values there.
+        unsafe { (&raw const $crate::maps::SWITCHES.$field).read_volatile() }
+    };
+}
+pub(crate) use switch;
 
 /// Reads a global in a way that the compiler cannot fold into its placeholder.
 #[inline(always)]

@@ -8,6 +8,7 @@ use aya_log_ebpf::warn;
 use porthole_abi::kernel::{Exit, Fork, Process, counter, kind};
 use porthole_abi::slot;
 
+use crate::adoption::current_or_adopted;
 use crate::kernel::{at, current_task, follow, of_current_task, read};
 use crate::maps::{PROCESSES, SETTINGS, count, entry, load};
 use crate::record::{Memory, Program, Scratch};
@@ -23,7 +24,7 @@ static NEW: Process = Process {
 };
 
 #[inline(always)]
-fn current_tgid() -> u32 {
+pub fn current_tgid() -> u32 {
     of_current_task(at!(task_tgid))
 }
 
@@ -39,6 +40,12 @@ pub fn in_watched_cgroup() -> bool {
     unsafe { bpf_get_current_cgroup_id() == load(&SETTINGS.cgroup_id) }
 }
 
+/// Where a `struct pid` has its number, and its namespace, at one level.
+#[inline(always)]
+pub fn upid(pid: u64, level: u32) -> u64 {
+    pid + at!(pid_numbers) + u64::from(level) * (at!(upid_namespace) + 8)
+}
+
 /// Starts watching the process of `task`. Says whether there was room.
 #[inline(never)]
 pub fn watch(program: Program, task: u64, parent: Option<&Process>) -> bool {
@@ -50,8 +57,7 @@ pub fn watch(program: Program, task: u64, parent: Option<&Process>) -> bool {
     let Some(process) = entry(PROCESSES.get_ptr_mut(tgid)) else { return false };
     let pid = follow!(task, task_leader, task_thread_pid);
     let inner_level: u32 = read(pid + at!(pid_level));
-    let pid_at =
-        |level: u32| read(pid + at!(pid_numbers) + u64::from(level) * (at!(upid_namespace) + 8));
+    let pid_at = |level: u32| read(upid(pid, level));
 
     (process.root_mount, process.root_dentry) = match parent {
         Some(parent) => (parent.root_mount, parent.root_dentry),
@@ -71,7 +77,7 @@ pub fn watch(program: Program, task: u64, parent: Option<&Process>) -> bool {
 
 #[btf_tracepoint(function = "sched_process_fork")]
 pub fn on_fork(context: BtfTracePointContext) -> i32 {
-    let parent = current();
+    let parent = current_or_adopted(Program::Fork);
     if parent.is_none() && !in_watched_cgroup() {
         return 0;
     }
@@ -89,7 +95,7 @@ pub fn on_fork(context: BtfTracePointContext) -> i32 {
 
 #[btf_tracepoint(function = "sched_process_exit")]
 pub fn on_exit(_: BtfTracePointContext) -> i32 {
-    let Some(process) = current() else { return 0 };
+    let Some(process) = current_or_adopted(Program::Exit) else { return 0 };
     let Some(scratch) = Scratch::about(Program::Exit as u32, process) else { return 0 };
     syscall::count_exit(scratch, process);
 

@@ -251,7 +251,8 @@ pub fn sound_alarm_if_filling(ring: &RingBuf) -> u64 {
 pub fn wake_up(waiting: u64, length: u64, is_urgent: bool) -> u64 {
     // Unsigned, so this is true only for the record that crosses the mark. 16 covers the ring's own header and padding.
     let crosses = load(&SETTINGS.wake_at).wrapping_sub(waiting) < length + 16;
-    if is_urgent | crosses { BPF_RB_FORCE_WAKEUP } else { BPF_RB_NO_WAKEUP }.into()
+    let is_asleep = crate::maps::switch!(is_asleep) != 0;
+    if is_urgent | crosses | is_asleep { BPF_RB_FORCE_WAKEUP } else { BPF_RB_NO_WAKEUP }.into()
 }
 
 /// `value.min(limit)`, in a form that the verifier follows: one register, compared in 64 bits.

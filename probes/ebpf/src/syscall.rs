@@ -9,8 +9,9 @@ use porthole_abi::kernel::{
 };
 use porthole_abi::{FileOp, slot};
 
+use crate::adoption::current_or_adopted;
 use crate::kernel::{at, current_task, of_current_task, read_user};
-use crate::maps::{SETTINGS, action, increment, load};
+use crate::maps::{action, increment, load, switch};
 use crate::path::AT_FDCWD;
 use crate::record::{Memory, Program, Scratch, bounded};
 use crate::{exec, file, process, socket};
@@ -35,7 +36,7 @@ fn is_compat() -> bool {
 }
 
 #[inline(always)]
-fn current_registers() -> &'static pt_regs {
+pub fn current_registers() -> &'static pt_regs {
     // SAFETY: every task has saved user registers.
     unsafe { &*(bpf_task_pt_regs(bpf_get_current_task_btf()) as *const pt_regs) }
 }
@@ -48,7 +49,7 @@ pub fn current_action() -> Option<&'static Action> {
 
 #[btf_tracepoint(function = "sys_exit")]
 pub fn on_syscall(context: BtfTracePointContext) -> i32 {
-    let Some(process) = process::current() else {
+    let Some(process) = current_or_adopted(Program::Syscall) else {
         if process::in_watched_cgroup() {
             process::watch(Program::Syscall, current_task(), None);
         }
@@ -69,7 +70,7 @@ pub fn on_syscall(context: BtfTracePointContext) -> i32 {
         return 0;
     }
     count_call(process, slot);
-    let all = load(&SETTINGS.all_syscalls) != 0;
+    let all = switch!(all_syscalls) != 0;
     if (action.class | action.notable) == 0 && result != -EPERM && !all {
         return 0;
     }
@@ -117,7 +118,7 @@ pub fn count_exit(scratch: &mut Scratch, process: &mut Process) {
     let slot = slot::of(registers.orig_rax as u32, compat);
     if action(slot).is_some_and(|action| action.class == class::EXIT) {
         count_call(process, slot);
-        if load(&SETTINGS.all_syscalls) != 0 {
+        if switch!(all_syscalls) != 0 {
             scratch.set_call(registers, slot, compat, NO_RESULT);
             scratch.begin_call(kind::SYSCALL);
             scratch.send_bulk(counter::LOST_SYSCALLS);
@@ -131,8 +132,7 @@ fn record(scratch: &mut Scratch) {
         unwrap_socketcall(scratch);
     }
     let Some(action) = action(load(&scratch.slot)) else { return };
-    if load(&SETTINGS.all_syscalls) != 0 || scratch.result == -EPERM || is_notable(scratch, action)
-    {
+    if switch!(all_syscalls) != 0 || scratch.result == -EPERM || is_notable(scratch, action) {
         scratch.begin_call(kind::SYSCALL);
         scratch.string(tag::TEXT, Memory::User, scratch.arg(action.notable_text));
         scratch.send_bulk(counter::LOST_SYSCALLS);

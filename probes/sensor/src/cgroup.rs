@@ -2,38 +2,12 @@
 
 use std::fs::{self, File};
 use std::io;
-use std::os::unix::fs::{FileExt, MetadataExt};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::sync::Mutex;
 use std::time::Duration;
 
 #[derive(Clone)]
 pub struct Cgroup(PathBuf);
-
-/// Who wants the workload frozen. It runs only while none does.
-#[derive(Clone, Copy)]
-pub enum Holder {
-    Governor,
-    Host,
-    Libraries,
-}
-
-pub struct Freezer {
-    control: File,
-    held: Mutex<[bool; 3]>,
-}
-
-impl Freezer {
-    pub fn of(cgroup: &Cgroup) -> io::Result<Self> {
-        Ok(Self { control: cgroup.control("cgroup.freeze")?, held: Mutex::default() })
-    }
-
-    pub fn hold(&self, holder: Holder, holds: bool) -> io::Result<()> {
-        let mut held = self.held.lock().expect("no holder panics");
-        held[holder as usize] = holds;
-        self.control.write_at(if held.contains(&true) { b"1" } else { b"0" }, 0).map(drop)
-    }
-}
 
 impl Cgroup {
     pub fn at(path: PathBuf) -> Self {
@@ -52,6 +26,18 @@ impl Cgroup {
 
     pub fn control(&self, name: &str) -> io::Result<File> {
         File::options().write(true).open(self.0.join(name))
+    }
+
+    /// The cgroups directly below it.
+    pub fn children(&self) -> impl Iterator<Item = Self> + use<> {
+        let entries = fs::read_dir(&self.0).into_iter().flatten().flatten();
+        entries.filter(|it| it.file_type().is_ok_and(|it| it.is_dir())).map(|it| Self(it.path()))
+    }
+
+    /// Its own, and not those of the cgroups below it.
+    pub fn members(&self) -> Vec<u32> {
+        let listed = fs::read_to_string(self.0.join("cgroup.procs")).unwrap_or_default();
+        listed.lines().filter_map(|pid| pid.parse().ok()).collect()
     }
 
     pub fn kill(&self) -> io::Result<()> {

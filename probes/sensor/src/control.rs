@@ -9,7 +9,7 @@ use nix::sys::signal::{Signal, kill, killpg};
 use nix::unistd::Pid;
 use porthole_abi::wire::{ClockPair, FrameReader, ToSensor};
 
-use crate::cgroup::{Freezer, Holder};
+use crate::freezer::{Freezer, Holder};
 use crate::streams::Window;
 use crate::{monotonic_ns, workload};
 
@@ -41,11 +41,22 @@ impl Controls {
     }
 
     /// Returns when the host has gone.
-    pub fn obey(&self, mut host: FrameReader<File>, input: Sender<Vec<u8>>, kill: impl Fn()) {
+    pub fn obey(
+        &self,
+        mut host: FrameReader<File>,
+        input: Sender<Vec<u8>>,
+        kill: impl Fn(),
+        detach: impl Fn(),
+    ) {
         let mut input = Some(input);
         while let Ok(message) = host.receive() {
             match message {
-                ToSensor::Launch(_) | ToSensor::Watch(_) => {}
+                ToSensor::Launch(_)
+                | ToSensor::Watch(_)
+                | ToSensor::Follow(_)
+                | ToSensor::Welcome(_)
+                | ToSensor::Receipt(_) => {}
+                ToSensor::Detach => detach(),
                 ToSensor::Freeze(holds) => self.order(|it| it.is_frozen = holds, &kill),
                 ToSensor::Kill => self.order(|it| it.is_killed = true, &kill),
                 ToSensor::Clock(now) => self.set_clock(now),

@@ -10,14 +10,16 @@ use std::sync::mpsc::Sender;
 use std::time::Duration;
 
 use nix::poll::{PollFd, PollFlags, poll};
-use porthole_abi::wire::PauseCause;
+use porthole_abi::wire::{Overflow, PauseCause};
 
-use crate::cgroup::{Freezer, Holder};
+use crate::freezer::{Freezer, Holder};
 use crate::load::Probes;
 use crate::monotonic_ns;
 
 const CHECK_EVERY: Duration = Duration::from_millis(2);
-const CHECK_DISK_EVERY_MS: u8 = 100;
+/// While events are being dropped, which can go on for as long as no host comes.
+const CHECK_STALL_EVERY: Duration = Duration::from_millis(20);
+const CHECK_DISK_EVERY_MS: u16 = 1000;
 
 pub struct Pause {
     pub start: u64,
@@ -28,7 +30,6 @@ pub struct Pause {
 pub fn govern(
     probes: &Probes,
     freezer: &Freezer,
-    limit_ms: Option<u64>,
     disk_full: &AtomicBool,
     pauses: &Sender<Pause>,
 ) -> io::Result<()> {
@@ -48,24 +49,27 @@ pub fn govern(
             Ok(_) | Err(nix::Error::EINTR) => {}
             Err(error) => return Err(error.into()),
         }
-        if is_stalled() {
-            let (start, cause) = (
-                monotonic_ns(),
-                if disk_full() { PauseCause::FullDisk } else { PauseCause::FullRing },
-            );
-            freezer.hold(Holder::Governor, true)?;
-            let within_limit =
-                || limit_ms.is_none_or(|limit| (monotonic_ns() - start) / 1_000_000 < limit);
+        let (start, cause) =
+            (monotonic_ns(), if disk_full() { PauseCause::FullDisk } else { PauseCause::FullRing });
+        let mut has_given_up = is_stalled();
+        if has_given_up && freezer.hold(Holder::Governor, true)? {
+            let within_limit = || match freezer.overflow() {
+                Overflow::Pause { limit_ms } => {
+                    limit_ms.is_none_or(|limit| (monotonic_ns() - start) / 1_000_000 < limit)
+                }
+                Overflow::Drop => false,
+            };
             while is_stalled() && within_limit() {
                 std::thread::sleep(CHECK_EVERY);
             }
+            has_given_up = !within_limit();
             // First, so that the pause is reported even if the workload ends at once.
             let _ = pauses.send(Pause { start, until: monotonic_ns(), cause });
             freezer.hold(Holder::Governor, false)?;
         }
         // After a pause that reached its limit, the same stall must not start another.
-        while is_stalled() {
-            std::thread::sleep(CHECK_EVERY);
+        while has_given_up && is_stalled() {
+            std::thread::sleep(CHECK_STALL_EVERY);
         }
         while alarm.peek().is_some() {
             alarm.advance();

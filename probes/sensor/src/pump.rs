@@ -1,15 +1,15 @@
 //! Moves records from the two rings to the wire, in the order in which they happened.
 
-use std::sync::Mutex;
-use std::sync::mpsc::Receiver;
+use std::sync::mpsc::{Receiver, Sender, channel};
+use std::sync::{Arc, Mutex};
 
 use anyhow::Result;
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags};
-use nix::sys::eventfd::EventFd;
+use nix::sys::eventfd::{EfdFlags, EventFd};
 use porthole_abi::wire::{Bytes, Capture, ClockPair, FrameWriter, ToHost, What};
 
-use crate::cgroup::Freezer;
 use crate::decode::{Batch, Decoder};
+use crate::freezer::Freezer;
 use crate::governor::Pause;
 use crate::load::{Logger, Probes};
 use crate::losses::Losses;
@@ -24,81 +24,141 @@ const RECORDS_PER_ROUND: usize = 4096;
 const TICK_NS: u64 = 1_000_000_000;
 const COUNTS_EVERY_TICKS: u64 = 5;
 
+/// Where batches go.
+pub trait Outlet {
+    fn send(&mut self, batch: &Batch) -> Result<()>;
+}
+
+/// To a host that is there for as long as the sensor is.
+pub struct Direct<'a> {
+    pub host: &'a FrameWriter,
+    pub clock: &'a Mutex<ClockPair>,
+    pub number: u64,
+}
+
+pub enum Errand {
+    Retune(Capture),
+    /// Send all that happened before this time, and then say so.
+    Flush(u64, Sender<()>),
+    /// Nothing more can happen.
+    Finish,
+}
+
+/// How other threads reach the pump.
+#[derive(Clone)]
+pub struct Errands(Arc<(EventFd, Mutex<Vec<Errand>>)>);
+
 pub struct Pump<'a> {
     pub probes: &'a Probes,
     pub capture: Capture,
-    /// Unless the workload must never be paused.
-    pub freezer: Option<&'a Freezer>,
+    pub freezer: &'a Freezer,
     pub logger: Logger,
     pub pauses: Receiver<Pause>,
-    pub host: &'a FrameWriter,
-    pub clock: &'a Mutex<ClockPair>,
-    pub whole_machine: bool,
+    pub errands: Errands,
+}
+
+impl Errands {
+    pub fn new() -> Result<Self> {
+        let bell = EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK)?;
+        Ok(Self(Arc::new((bell, Mutex::default()))))
+    }
+
+    pub fn give(&self, errand: Errand) {
+        self.0.1.lock().expect("no holder panics").push(errand);
+        let _ = self.0.0.write(1);
+    }
+
+    pub fn flush(&self) -> Receiver<()> {
+        let (done, flushed) = channel();
+        self.give(Errand::Flush(monotonic_ns(), done));
+        flushed
+    }
+
+    fn take(&self) -> Vec<Errand> {
+        std::mem::take(&mut self.0.1.lock().expect("no holder panics"))
+    }
 }
 
 impl Pump<'_> {
-    /// Runs until `finished` is signalled and everything has been sent.
-    pub fn run(mut self, finished: &EventFd) -> Result<()> {
-        const FINISHED: u64 = 1;
+    /// Runs until it is told to finish and everything has been sent.
+    pub fn run(mut self, mut outlet: impl Outlet) -> Result<()> {
         let epoll = Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?;
         // By edge, so that only the probes' own wake-ups end a wait, and not any waiting record.
+        let edge = EpollEvent::new(EpollFlags::EPOLLIN | EpollFlags::EPOLLET, 0);
         for ring in [&self.probes.vital, &self.probes.bulk] {
-            epoll.add(ring, EpollEvent::new(EpollFlags::EPOLLIN | EpollFlags::EPOLLET, 0))?;
+            epoll.add(ring, edge)?;
         }
-        epoll.add(finished, EpollEvent::new(EpollFlags::EPOLLIN, FINISHED))?;
+        epoll.add(&self.errands.0.0, edge)?;
 
         let mut rings = [self.probes.vital.reader(), self.probes.bulk.reader()];
         let mut decoder = Decoder::new(self.probes, &self.capture, self.freezer);
         let mut last_tick = monotonic_ns();
         let mut last_sent = last_tick;
-        let mut losses = Losses::new(last_tick, self.whole_machine);
-        let (mut number, mut ticks, mut finishing) = (0, 0, false);
+        let mut losses = Losses::new(last_tick, self.probes.sees_whole_machine());
+        let (mut ticks, mut finishing, mut is_asleep, mut flushes) = (0, false, false, Vec::new());
         loop {
+            for errand in self.errands.take() {
+                match errand {
+                    Errand::Retune(capture) => decoder.retune(&capture),
+                    Errand::Flush(until, done) => flushes.push((until, done)),
+                    Errand::Finish => finishing = true,
+                }
+            }
             let emptied = decode_round(&mut rings, &mut decoder);
             let (now, last) = (monotonic_ns(), finishing && emptied);
             for Pause { start, until, cause } in self.pauses.try_iter() {
                 decoder.batch.push_unowned(start, What::Paused { until, cause });
             }
-            let tick = last || now - last_tick >= TICK_NS;
+            let flushed =
+                Vec::from_iter(flushes.extract_if(.., |it| emptied || it.0 < decoder.reached));
+            let is_whole = last || !flushed.is_empty();
+            let tick = is_whole || now - last_tick >= TICK_NS;
             if tick {
                 (last_tick, ticks) = (now, ticks + 1);
-                decoder.tick(now, last || ticks % COUNTS_EVERY_TICKS == 0, last);
+                decoder.tick(now, is_whole || ticks % COUNTS_EVERY_TICKS == 0, last);
                 losses.report(self.probes, now, &mut decoder.batch)?;
                 self.logger.flush();
             }
             let is_due = now - last_sent >= TIMER_MS * 1_000_000;
             let waiting = decoder.batch.bytes.len();
             if tick || waiting >= BATCH_BYTES || (is_due && waiting > 0) {
-                self.send(&mut number, &mut decoder.batch)?;
+                outlet.send(&decoder.batch)?;
+                decoder.batch.clear();
             }
+            flushed.into_iter().for_each(|(_, done)| _ = done.send(()));
             if is_due {
                 last_sent = now;
             }
             if last {
                 return Ok(());
             }
-            if emptied {
-                let mut ready = [EpollEvent::empty(); 3];
-                let left = TIMER_MS - (now - last_sent) / 1_000_000;
-                let count = epoll.wait(&mut ready, left as u8).unwrap_or(0);
-                finishing = ready[..count].iter().any(|event| event.data() == FINISHED);
+            let is_idle =
+                now.saturating_sub(decoder.reached) > TICK_NS && decoder.batch.bytes.is_empty();
+            if std::mem::replace(&mut is_asleep, is_idle) != is_idle {
+                // The next round finds any record that came just before this.
+                self.probes.switch(|it| it.is_asleep = is_idle.into())?;
+            } else if emptied {
+                let left_ms = match is_asleep {
+                    true => (TICK_NS - (now - last_tick)).div_ceil(1_000_000),
+                    false => TIMER_MS - (now - last_sent) / 1_000_000,
+                };
+                let _ = epoll.wait(&mut [EpollEvent::empty(); 3], left_ms as u16);
             }
         }
     }
+}
 
-    fn send(&self, number: &mut u64, batch: &mut Batch) -> Result<()> {
+impl Outlet for Direct<'_> {
+    fn send(&mut self, batch: &Batch) -> Result<()> {
         let clock = *self.clock.lock().expect("no holder panics");
-        for events in batch.pieces() {
-            let sent_at = monotonic_ns();
-            self.host.send(&ToHost::Events {
-                number: *number,
-                sent_at,
-                clock,
-                events: Bytes(events),
-            })?;
-            *number += 1;
+        for container in &batch.containers {
+            self.host.send(&ToHost::Container(Box::new(container.clone())))?;
         }
-        batch.clear();
+        for events in batch.pieces() {
+            let (number, sent_at) = (self.number, monotonic_ns());
+            self.host.send(&ToHost::Events { number, sent_at, clock, events: Bytes(events) })?;
+            self.number += 1;
+        }
         Ok(())
     }
 }

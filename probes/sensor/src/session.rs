@@ -1,8 +1,10 @@
 //! One session, from the host's launch to the last event.
 
+use std::ffi::OsStr;
 use std::fs::File;
 use std::io::Write;
 use std::os::fd::AsFd;
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{OnceLock, mpsc};
@@ -12,14 +14,15 @@ use anyhow::{Context, Result, ensure};
 use nix::poll::{PollFd, PollFlags, poll};
 use nix::sys::eventfd::{EfdFlags, EventFd};
 use porthole_abi::wire::{
-    Capture, FrameReader, FrameWriter, Launch, Machine, Overflow, PREAMBLE, Recording, ToHost,
-    ToSensor,
+    Capture, Followed, Following, FrameReader, FrameWriter, Launch, Machine, PREAMBLE, Recording,
+    ToHost, ToSensor,
 };
 
-use crate::cgroup::{Cgroup, Freezer};
+use crate::cgroup::Cgroup;
 use crate::control::Controls;
-use crate::load::{BTF_PATH, Probes};
-use crate::pump::Pump;
+use crate::freezer::Freezer;
+use crate::load::{BTF_PATH, Probes, Scope};
+use crate::pump::{Direct, Errand, Errands, Pump};
 use crate::{bounds, governor, init, streams, workload};
 
 const BEAT_MS: u16 = 1000;
@@ -31,13 +34,17 @@ struct Session {
     controls: Controls,
     probes: OnceLock<Probes>,
     workload_gone: AtomicBool,
+    /// Then the workload is somebody else's, and outlives the sensor.
+    only_follows: AtomicBool,
     /// Signalled once nothing more can happen.
     finished: EventFd,
+    errands: Errands,
 }
 
 enum Job {
     Run(Box<Launch>),
     Watch(Recording),
+    Follow(Box<Following>),
 }
 
 pub fn serve(mut wire: File, cgroup: PathBuf) -> Result<()> {
@@ -49,7 +56,9 @@ pub fn serve(mut wire: File, cgroup: PathBuf) -> Result<()> {
         controls: Controls::default(),
         probes: OnceLock::new(),
         workload_gone: AtomicBool::new(false),
+        only_follows: AtomicBool::new(false),
         finished: EventFd::from_flags(EfdFlags::EFD_CLOEXEC)?,
+        errands: Errands::new()?,
     }));
     log::set_logger(session).ok().context("a logger is already set")?;
     log::set_max_level(log::LevelFilter::Warn);
@@ -59,18 +68,26 @@ pub fn serve(mut wire: File, cgroup: PathBuf) -> Result<()> {
             ToSensor::Clock(now) => session.controls.set_clock(now),
             ToSensor::Launch(launch) => break Job::Run(launch),
             ToSensor::Watch(recording) => break Job::Watch(recording),
+            ToSensor::Follow(following) => break Job::Follow(following),
             _ => {}
         }
     };
-    let ((input, pieces), only_watches) = (mpsc::channel(), matches!(job, Job::Watch(_)));
+    let ((input, pieces), (detach, detached)) = (mpsc::channel(), mpsc::channel());
+    let kill: Box<dyn Fn() + Send> = match &job {
+        Job::Run(_) => Box::new(|| workload::kill_all(&session.cgroup, session.probes.get())),
+        Job::Watch(_) => Box::new(|| session.errands.give(Errand::Finish)),
+        Job::Follow(following) => {
+            session.only_follows.store(true, Ordering::Relaxed);
+            let cgroup = followed_cgroup(following).ok();
+            Box::new(move || cgroup.iter().for_each(|it| drop(it.kill())))
+        }
+    };
     let listener = thread::spawn(move || {
-        session.controls.obey(from_host, input, || match only_watches {
-            true => drop(session.finished.write(1)),
-            false => workload::kill_all(&session.cgroup, session.probes.get()),
-        });
+        session.controls.obey(from_host, input, kill, || _ = detach.send(()));
         session.exit();
     });
     let done = match job {
+        Job::Follow(following) => session.follow(&following, &detached),
         Job::Run(launch) => session.record(&launch, pieces),
         Job::Watch(recording) => session.watch(&recording),
     };
@@ -83,12 +100,47 @@ pub fn serve(mut wire: File, cgroup: PathBuf) -> Result<()> {
     Ok(())
 }
 
+fn followed_cgroup(following: &Following) -> Result<Cgroup, Vec<u32>> {
+    match &following.whom {
+        Followed::Cgroup(path) => Ok(Cgroup::at(OsStr::from_bytes(path).into())),
+        Followed::Processes(pids) => Err(pids.clone()),
+    }
+}
+
 impl Session {
     fn watch(&'static self, recording: &Recording) -> Result<ToHost<'static>> {
-        let pump = self.load(recording, &Capture::default(), self.make_cgroup()?, false)?;
+        let pump =
+            self.load(recording, &Capture::default(), Scope::OwnCgroup(self.make_cgroup()?))?;
         self.announce(Ok(&pump.probes.description))?;
-        pump.run(&self.finished)?;
+        pump.run(self.outlet())?;
         Ok(ToHost::Finished { status: 0 })
+    }
+
+    fn follow(
+        &'static self,
+        following: &Following,
+        detached: &mpsc::Receiver<()>,
+    ) -> Result<ToHost<'static>> {
+        let (scope, freezer) = match followed_cgroup(following) {
+            Ok(cgroup) => {
+                let freezer = Freezer::of(&cgroup).context("the cgroup has gone")?;
+                (Scope::Cgroup(cgroup), freezer)
+            }
+            Err(pids) => (Scope::Processes(pids), Freezer::of_nothing()),
+        };
+        self.controls.freezer.get_or_init(|| freezer);
+        let pump = self.load(&following.recording, &following.capture, scope)?;
+        self.controls.catch_up(|| ());
+        self.announce(Ok(&pump.probes.description))?;
+        self.spawn(|| pump.run(self.outlet()));
+        detached.recv()?;
+        self.controls.freezer.wait().let_go();
+        self.errands.flush().recv()?;
+        Ok(ToHost::Detached)
+    }
+
+    fn outlet(&self) -> Direct<'_> {
+        Direct { host: &self.host, clock: &self.controls.clock, number: 0 }
     }
 
     fn record(
@@ -107,7 +159,12 @@ impl Session {
         let pump = match machine {
             Some(Machine { loads_probes: false, .. }) => Err("its probes are switched off"),
             Some(_) if !Path::new(BTF_PATH).exists() => Err("its kernel has no BTF"),
-            _ => Ok(self.load(&launch.recording, &launch.capture, cgroup_id, machine.is_some())?),
+            Some(_) => {
+                Ok(self.load(&launch.recording, &launch.capture, Scope::OwnGuest(cgroup_id))?)
+            }
+            None => {
+                Ok(self.load(&launch.recording, &launch.capture, Scope::OwnCgroup(cgroup_id))?)
+            }
         };
 
         let (ours, theirs) =
@@ -125,7 +182,7 @@ impl Session {
         )?;
 
         let mut senders =
-            Vec::from_iter(pump.map(|pump| self.spawn(move || pump.run(&self.finished))));
+            Vec::from_iter(pump.map(|pump| self.spawn(move || pump.run(self.outlet()))));
         senders.extend(machine.map(|_| self.spawn(|| self.beat())));
         for (stream, source) in ours.outputs {
             let window = &self.controls.windows[stream as usize];
@@ -148,6 +205,7 @@ impl Session {
         }
         self.workload_gone.store(true, Ordering::Release);
         self.finished.write(1)?;
+        self.errands.give(Errand::Finish);
         senders.into_iter().for_each(|sender| drop(sender.join()));
         ensure!(all_ended, "a process that the command left behind would not end");
         if machine.is_some() {
@@ -168,35 +226,24 @@ impl Session {
         &'static self,
         recording: &Recording,
         capture: &Capture,
-        cgroup_id: u64,
-        whole_machine: bool,
+        scope: Scope,
     ) -> Result<Pump<'static>> {
-        let (probes, logger) = Probes::attach(recording, capture, cgroup_id, whole_machine)?;
+        let (probes, logger) = Probes::attach(recording, capture, scope)?;
         let probes = self.probes.get_or_init(|| probes);
-        // SAFETY: it only gives back free pages, here the many that the kernel's BTF took.
-        unsafe { libc::malloc_trim(0) };
-
         let (paused, pauses) = mpsc::channel();
-        if let Overflow::Pause { limit_ms } = recording.overflow {
-            let Controls { freezer, disk_full, .. } = &self.controls;
-            self.spawn(move || {
-                governor::govern(probes, freezer.wait(), limit_ms, disk_full, &paused)
-                    .context("cannot pause the workload")
-            });
-        }
+        let (freezer, disk_full) = (self.controls.freezer.wait(), &self.controls.disk_full);
+        freezer.set_overflow(recording.overflow);
+        self.spawn(move || {
+            governor::govern(probes, freezer, disk_full, &paused)
+                .context("cannot pause the workload")
+        });
         Ok(Pump {
             probes,
             capture: capture.clone(),
-            freezer: self
-                .controls
-                .freezer
-                .get()
-                .filter(|_| matches!(recording.overflow, Overflow::Pause { .. })),
+            freezer,
             logger,
             pauses,
-            host: &self.host,
-            clock: &self.controls.clock,
-            whole_machine,
+            errands: self.errands.clone(),
         })
     }
 
@@ -237,14 +284,7 @@ impl Session {
     }
 
     fn fail(&self, error: &anyhow::Error) {
-        // A verifier's log ends with its reason, and can be longer than a frame.
-        let message = format!("{error:#}");
-        let lines: Vec<&str> = message.lines().collect();
-        let kept = match &lines[..] {
-            [first, .., _, _, _, _, _, _] => [&[*first], &lines[lines.len() - 6..]].concat(),
-            all => all.to_vec(),
-        };
-        let _ = self.host.send(&ToHost::Failed(&kept.join("\n")));
+        let _ = self.host.send(&ToHost::Failed(&crate::load::in_brief(error)));
         // The host hangs up in answer, and that ends the sensor.
         loop {
             thread::park();
@@ -252,6 +292,10 @@ impl Session {
     }
 
     fn exit(&self) -> ! {
+        if self.only_follows.load(Ordering::Relaxed) {
+            self.controls.freezer.get().into_iter().for_each(Freezer::let_go);
+            std::process::exit(0);
+        }
         workload::kill_all(&self.cgroup, self.probes.get());
         std::process::exit(self.cgroup.destroy().is_err().into())
     }

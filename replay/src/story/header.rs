@@ -17,10 +17,12 @@ struct Session {
     labels: BTreeMap<String, String>,
     command: Option<String>,
     parent_session_id: Option<String>,
+    parent_seq: Option<i64>,
     started_at: String,
     ended_at: Option<String>,
     exit_code: Option<i64>,
     complete: bool,
+    end_reason: Option<String>,
     kernel: Option<String>,
     runtime: Option<String>,
     witnesses: Option<Vec<String>>,
@@ -50,6 +52,9 @@ pub fn lines(engine: &Engine, expired: &[&str]) -> Result<Vec<String>, Error> {
         (None, _) => format!("still running, after {}", length(Utc::now())),
         (Some(end), Some(code)) => format!("exit {code} after {}; {record}", length(end)),
         (Some(end), None) if is_imported => format!("the log covers {}; {record}", length(end)),
+        (Some(end), None) if session.end_reason.is_none() => {
+            format!("recorded for {}; {record}", length(end))
+        }
         (Some(end), None) => format!("unknown after {}; {record}", length(end)),
     };
     let known = |text: Option<String>| text.unwrap_or_else(|| "(lost)".into());
@@ -73,7 +78,10 @@ pub fn lines(engine: &Engine, expired: &[&str]) -> Result<Vec<String>, Error> {
             )
         )),
         Some(format!("  Outcome  {outcome}")),
-        session.parent_session_id.map(|parent| format!("  Rerun of {parent}")),
+        session.parent_session_id.map(|parent| match session.parent_seq {
+            Some(seq) => format!("  Goes on from {parent}, after its row {seq}"),
+            None => format!("  Rerun of {parent}"),
+        }),
         (!expired.is_empty()).then(|| format!("  Expired  rows of {}", expired.join(", "))),
         session
             .kernel

@@ -1,4 +1,4 @@
-//! A sensor on this kernel: for `--local`, or to watch a VMM.
+//! A sensor on this kernel: for `--local`, a container, or to watch a VMM.
 
 use std::fs::File;
 use std::os::fd::AsRawFd;
@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
+use nix::sys::statfs::{CGROUP2_SUPER_MAGIC, statfs};
 use rustix::thread::{CapabilitySet, capabilities};
 
 use crate::error::Doing;
@@ -32,6 +33,28 @@ pub fn local_obstacle() -> Option<Error> {
         ));
     }
     own_cgroup().err()
+}
+
+/// The folder of a cgroup that somebody else made, if it can be recorded.
+pub fn container_cgroup(given: &Path) -> Result<PathBuf> {
+    let named = format!("the cgroup {}", given.display());
+    let folder = given.canonicalize().given(&named)?;
+    let refuse = |why: &str| Err(Error::Request(format!("cannot use {named}: {why}")));
+    if !statfs(&folder).is_ok_and(|it| it.filesystem_type() == CGROUP2_SUPER_MAGIC)
+        || !folder.is_dir()
+    {
+        return refuse(
+            "it is not a folder of cgroup v2; the line `0::` in /proc/PID/cgroup names a process's, under the mount that `findmnt -t cgroup2` gives",
+        );
+    }
+    if own_cgroup()?.starts_with(&folder) {
+        return refuse("Porthole itself runs in it, and would record its own recording");
+    }
+    local_obstacle().map_or(Ok(folder), |why| {
+        Err(Error::Missing(
+            why.to_string().replace("--local", "--cgroup").replace("; a guest needs none", ""),
+        ))
+    })
 }
 
 /// Also gives the cgroup that it will make and watch.

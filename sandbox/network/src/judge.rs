@@ -28,6 +28,8 @@ pub struct Judge {
     pub resolver: Option<SocketAddr>,
     /// Whether flows leave from the host's own sockets, and so can reach whatever it can.
     is_nat: bool,
+    /// Every packet has passed before it is seen, and there is no policy.
+    pub is_passive: bool,
     pub lookups: Lookups,
     /// With each one's first sequence number. A packet that is sent again is the same attempt.
     refused: Recent<(Ends, u32), ()>,
@@ -77,6 +79,7 @@ impl Judge {
             egress,
             resolver,
             is_nat,
+            is_passive: false,
             lookups: Lookups::default(),
             refused: Recent::new(REFUSALS_KEPT),
             flows: 0,
@@ -87,7 +90,7 @@ impl Judge {
     }
 
     pub fn is_auditing(&self) -> bool {
-        self.egress.mode == Mode::Audit
+        self.egress.mode == Mode::Audit || self.is_passive
     }
 
     pub fn report(&mut self, seen: Seen) {
@@ -101,7 +104,12 @@ impl Judge {
     /// Once a second, or at the end.
     pub fn tick(&mut self, is_last: bool) {
         for (reason, count) in std::mem::take(&mut self.dropped).into_iter().filter(|it| it.1 > 0) {
-            self.report(Seen::Dropped { reason: reason.to_owned(), count });
+            let reason = reason.to_owned();
+            self.report(if self.is_passive {
+                Seen::Unread { reason, count }
+            } else {
+                Seen::Dropped { reason, count }
+            });
         }
         self.give_up_on_lookups(is_last);
     }
@@ -124,7 +132,11 @@ impl Judge {
         flaw: Option<Flaw>,
     ) -> Result<Flow, Refusal> {
         let (mut ruling, domain, is_by_name) = self.rule(ends);
-        if let Some(Flaw::Evasive(why) | Flaw::Uncarried(why)) = flaw {
+        if let Some(Flaw::Uncarried(why)) = flaw.filter(|_| self.is_passive) {
+            self.count_drops(why, 1);
+            return Err(Refusal::Flood);
+        }
+        if let Some(Flaw::Evasive(why) | Flaw::Uncarried(why)) = flaw.filter(|_| !self.is_passive) {
             let is_denied =
                 ruling.is_denied || !self.is_auditing() || matches!(flaw, Some(Flaw::Uncarried(_)));
             ruling = Ruling { is_denied, reason: Some(why.to_owned()), missing: None };
@@ -234,7 +246,8 @@ impl Judge {
     pub fn rule(&mut self, Ends { peer, .. }: Ends) -> (Ruling, Option<String>, bool) {
         let (ip, port): (IpAddr, _) = (self.outside(peer).ip(), peer.port());
         let is_guarded = self.is_nat && !is_public(ip);
-        let by_address = Some(peer) == self.resolver
+        let by_address = self.is_passive
+            || Some(peer) == self.resolver
             || self.lists(port, |host| match host {
                 Host::AnyPublic => is_public(ip),
                 Host::Network(network) if *network == peer.ip().into() => true,

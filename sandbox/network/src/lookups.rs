@@ -98,7 +98,8 @@ impl Judge {
             .filter(|_| Some(flow.ends().peer) == self.resolver)
             .cloned();
         let mut ruling = Ruling::default();
-        if !self.egress.allows_lookup(&question.name)
+        if !self.is_passive
+            && !self.egress.allows_lookup(&question.name)
             && (question.name != HOST_NAME || known.is_none())
         {
             // The port is a guess.
@@ -136,7 +137,7 @@ impl Judge {
         let key = (flow.attempt.flow, answer.question);
         let Some(waiting) = self.lookups.waiting.remove(&key) else { return };
         self.lookups.quiet_since = None;
-        if Some(flow.ends().peer) == self.resolver {
+        if Some(flow.ends().peer) == self.resolver || self.is_passive {
             answer.addresses.into_iter().for_each(|ip| self.lookups.learn(&key.1.name, ip));
         }
         self.conclude(key, waiting, answer.outcome, answer.records);

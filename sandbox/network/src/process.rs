@@ -50,7 +50,7 @@ pub struct Settings {
 #[derive(Serialize, Deserialize)]
 pub enum Kind {
     Nat { resolvers: Vec<SocketAddr>, hosts: String },
-    Tap { resolver: Option<SocketAddr>, own: Vec<IpAddr> },
+    Tap { resolver: Option<SocketAddr>, own: Vec<IpAddr>, is_passive: bool },
 }
 
 /// Takes packets to the judge, and does as it says.
@@ -87,10 +87,13 @@ pub fn serve() -> io::Result<()> {
             confine(NAT_CALLS)?;
             carry(stack, judge, poll, host)
         }
-        Kind::Tap { resolver, own } => {
-            let watch = tap::Watch::new(std::array::from_fn(passed), own, poll.registry())?;
+        Kind::Tap { resolver, own, is_passive } => {
+            let watch =
+                tap::Watch::new(std::array::from_fn(passed), own, is_passive, poll.registry())?;
             confine(TAP_CALLS)?;
-            carry(watch, Judge::new(egress, resolver, false), poll, host)
+            let mut judge = Judge::new(egress, resolver, false);
+            judge.is_passive = is_passive;
+            carry(watch, judge, poll, host)
         }
     }
 }

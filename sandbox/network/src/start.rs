@@ -4,6 +4,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::net::{IpAddr, Shutdown, SocketAddr};
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
+use std::path::Path;
 use std::process::Child;
 
 use command_fds::{CommandFdExt, FdMapping};
@@ -18,9 +19,10 @@ pub struct Network {
     pub interface: Interface,
     pub plug: Plug,
     pub judge: Child,
+    pub is_passive: bool,
     reports: Option<FrameReader<UnixStream>>,
     control: UnixStream,
-    _programs: Option<tap::Programs>,
+    programs: Option<tap::Programs>,
 }
 
 /// What the VMM is given.
@@ -96,7 +98,7 @@ impl Network {
             _ => {}
         }
         let link = tap::open(&options.name)?;
-        let (programs, passed) = tap::Programs::attach(&options.name)?;
+        let (programs, passed) = tap::Programs::attach(&options.name, None, false)?;
         // The same in each run, so that its neighbours' caches stay true.
         let mut hasher = DefaultHasher::new();
         (&options.name, &options.addresses).hash(&mut hasher);
@@ -115,13 +117,28 @@ impl Network {
             has_neighbours: true,
         };
         let own = options.addresses.iter().map(ipnet::IpNet::addr).collect();
-        let settings = Settings { egress: egress.clone(), kind: Kind::Tap { resolver, own } };
+        let settings = Settings {
+            egress: egress.clone(),
+            kind: Kind::Tap { resolver, own, is_passive: false },
+        };
         Self::with_judge(settings, passed.into(), interface, plug, Some(programs))
     }
 
-    /// Watches any interface as if a guest were behind it, as a benchmark needs.
-    pub fn on_interface(name: &str, egress: &Egress) -> Result<Self, Error> {
-        let (programs, passed) = tap::Programs::attach(name)?;
+    /// Watches an interface that somebody else's guest is behind. With no `egress` it drops nothing.
+    pub fn on_interface(
+        name: &str,
+        namespace: Option<&Path>,
+        egress: Option<&Egress>,
+    ) -> Result<Self, Error> {
+        let resolver = egress.and_then(|it| it.resolver);
+        if egress.is_some_and(Egress::has_names) && resolver.is_none_or(|it| it.port() != dns::PORT)
+        {
+            return Err(Error::Request(
+                "names are allowed, so [egress] must give the guest's `resolver`, on port 53"
+                    .into(),
+            ));
+        }
+        let (programs, passed) = tap::Programs::attach(name, namespace, egress.is_none())?;
         let plug = Plug {
             link: passed[0].try_clone()?,
             is_tap: true,
@@ -130,8 +147,8 @@ impl Network {
             keepsakes: Vec::new(),
         };
         let settings = Settings {
-            egress: egress.clone(),
-            kind: Kind::Tap { resolver: None, own: Vec::new() },
+            egress: egress.cloned().unwrap_or_default(),
+            kind: Kind::Tap { resolver, own: Vec::new(), is_passive: egress.is_none() },
         };
         Self::with_judge(settings, passed.into(), nat::interface(), plug, Some(programs))
     }
@@ -153,9 +170,10 @@ impl Network {
             .stdin(OwnedFd::from(theirs))
             .fd_mappings(passed.collect())
             .expect("each has its own number");
+        let is_passive = matches!(settings.kind, Kind::Tap { is_passive: true, .. });
         let judge = porthole_confine::spawn_bound(command)?;
         let mut network =
-            Self { interface, plug, judge, reports: None, control, _programs: programs };
+            Self { interface, plug, judge, is_passive, reports: None, control, programs };
         let mut reports = FrameReader::new(network.control.try_clone()?);
         FrameWriter::new(network.control.try_clone()?)
             .send(&settings)
@@ -171,6 +189,10 @@ impl Network {
     ) -> Option<impl FnMut() -> Result<Vec<Report>, wire::Error> + Send + use<>> {
         let mut reports = self.reports.take()?;
         Some(move || reports.receive())
+    }
+
+    pub fn has_lost_its_tap(&self) -> bool {
+        self.programs.as_ref().is_some_and(tap::Programs::has_lost_its_tap)
     }
 
     /// The guest has gone. The judge delivers what it had sent, reports the rest, and hangs up.

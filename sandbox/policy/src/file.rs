@@ -29,7 +29,7 @@ macro_rules! sections {
 }
 
 sections! {
-    File { mode: Option<Spanned<Mode>>, egress: EgressKeys, limits: LimitKeys, deny: DenyKeys, response: ResponseKeys, content: ContentKeys,
+    File { mode: Option<Spanned<Mode>>, egress: Option<EgressKeys>, limits: LimitKeys, deny: DenyKeys, response: ResponseKeys, content: ContentKeys,
         workspace: WorkspaceKeys, topics: BTreeMap<String, Spanned<Vec<Text>>>, }
     EgressKeys { mode: Option<Mode>, allow: Vec<Text>, lookup: Vec<Text>, resolver: Option<Text>, }
     LimitKeys { cpus: Option<Spanned<f64>>, memory: Option<Text>, processes: Option<Spanned<i64>>, disk: Option<Text>, record: Option<Text>, time: Option<Text>, }
@@ -93,6 +93,8 @@ impl Policy {
                     error.message().replace("field", "key"),
                 )
             })?;
+        let (names_egress, egress) =
+            (egress.is_some() || mode.is_some(), egress.unwrap_or_default());
         let mode = source.one(mode, |mode| match egress.mode {
             Some(other) if other != mode => Err("[egress] has another mode".to_owned()),
             _ => Ok(mode),
@@ -137,6 +139,7 @@ impl Policy {
                 .into_iter()
                 .map(|(name, all)| Ok((name, source.examples(all)?)))
                 .collect::<Result<_, _>>()?,
+            names_egress,
             egress: Egress {
                 mode: mode.or(egress.mode).unwrap_or_default(),
                 allow: source.all(egress.allow, |it| it.parse())?,

@@ -20,6 +20,9 @@ use serde::{Deserialize, Serialize};
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub struct Policy {
     pub egress: Egress,
+    /// Whether it has the table, if only an empty one. `attach` cuts no traffic otherwise.
+    #[serde(skip)]
+    pub names_egress: bool,
     #[serde(skip_serializing_if = "is_default")]
     pub limits: Limits,
     #[serde(skip_serializing_if = "is_default")]

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use porthole_abi::wire::ToSensor;
+use porthole_abi::wire::{Receipt, ToSensor};
 use porthole_ingest::SharedSecrets;
 use porthole_schema::{Batches, Rows, SessionId};
 use porthole_store::{Milestone, Result, Writer};
@@ -11,6 +11,7 @@ use porthole_store::{Milestone, Result, Writer};
 use crate::judging::Judging;
 use crate::outbox::Outbox;
 use crate::reading::Reading;
+use crate::receipts::{Mark, Token};
 use crate::signals::Interrupts;
 
 const RETRY_EVERY: Duration = Duration::from_millis(250);
@@ -23,6 +24,7 @@ pub struct Committer {
     pub session: SessionId,
     /// How many have been committed.
     pub rows: i64,
+    pub last_seq: i64,
     pub outbox: Outbox,
     pub interrupts: Arc<Interrupts>,
     /// Whether the sensor pauses the workload when it is asked to.
@@ -54,6 +56,18 @@ impl Committer {
         masked(&self.secrets, rows, milestone)
             .into_iter()
             .try_for_each(|(batches, milestone)| self.write(batches, milestone))
+    }
+
+    /// Commits rows that end with a sensor's batch, and lets it forget that.
+    pub fn commit_marked(&mut self, rows: &mut Rows, Mark { life, bookmark }: Mark) -> Result<()> {
+        if rows.count() > 0 {
+            self.commit(rows, Milestone::Reached(bookmark))?;
+        }
+        let token =
+            Token { session: self.session.clone(), seq: self.last_seq, next: bookmark.next };
+        let token = token.signed(&self.secrets.lock().vault.keys());
+        self.outbox.send(ToSensor::Receipt(Box::new(Receipt { life, next: bookmark.next, token })));
+        Ok(())
     }
 
     /// Commits what has been found in the text of earlier commits.
@@ -98,6 +112,7 @@ impl Committer {
             (self.note)("there is room again, and recording goes on");
         }
         self.rows += batches.count;
+        self.last_seq = stamp.first_seq + batches.count - 1;
         Ok(())
     }
 }

@@ -1,49 +1,58 @@
 //! Sets up the reading of a session's content.
 
 use std::collections::HashMap;
-use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::Duration;
 
-use porthole_abi::wire::Launch;
-use porthole_detect::Keys;
-use porthole_guest::Plan;
+use porthole_abi::wire::Capture;
+use porthole_detect::{Keys, credentials};
 use porthole_ingest::{Allowance, Content, SharedSecrets};
 use porthole_models::{Inspector, Model, ModelError, ModelFiles, Protected, Reader};
 use porthole_policy::Policy;
 use porthole_query::Engine;
-use porthole_schema::{SessionId, Stream};
+use porthole_schema::{Keep, SessionId, Stream};
 use porthole_store::Store;
 use serde::Deserialize;
 
+use crate::Error;
 use crate::protection::Shared;
-use crate::{Error, Run};
+use crate::recorder::Settings;
 
 pub const MODEL_TIME: Duration = Duration::from_secs(600);
 
-/// Learns the secrets that the workload is given, and has `launch` read what is protected.
+/// What a sensor is to read. `workspace` is as the workload names it.
+pub fn capture(policy: &Policy, workspace: Option<&[u8]>) -> Capture {
+    let reads = |stream| policy.content.streams.get(&stream) != Some(&Keep::None);
+    Capture {
+        net: reads(Stream::Net),
+        tls: reads(Stream::Tls),
+        pipes: reads(Stream::Pipe),
+        environments: true,
+        packages: true,
+        workspace: workspace.filter(|_| reads(Stream::File)).map(Vec::from),
+        key_marks: credentials::key_marks()
+            .filter(|_| reads(Stream::File))
+            .map(Vec::from)
+            .collect(),
+    }
+}
+
+/// Learns the secrets that the workload is given, and has `capture` read what is protected.
 pub fn prepare(
-    run: &Run,
+    run: &Settings,
     session: &SessionId,
-    plan: Option<&Plan>,
-    launch: &mut Launch,
-    note: fn(&str),
+    shared: &Shared,
+    variables: &[(Vec<u8>, Vec<u8>)],
+    capture: &mut Capture,
 ) -> Result<(Content, SharedSecrets, impl FnOnce() -> Reader + Send + use<>), Error> {
     run.store.check_key()?;
-    let secrets = SharedSecrets::new(Keys::open(run.store.keys())?);
-    let workspace = Path::new(std::ffi::OsStr::from_bytes(&launch.command.cwd));
-    let shared = Shared(match plan {
-        Some(plan) => {
-            plan.shared().map(|(source, target)| (source.into(), target.into())).collect()
-        }
-        None => [Path::new("/"), workspace].map(|it| (PathBuf::from(it), it.into())).into(),
-    });
-    secrets.lock().learn_variables(&launch.command.env);
+    let (secrets, note) = (SharedSecrets::new(Keys::open(run.store.keys())?), run.note);
+    secrets.lock().learn_variables(variables);
     let (Policy { content: policy, topics, workspace: kept, .. }, mut texts) =
-        (run.policy.clone().unwrap_or_default(), Protected::default());
-    let stored = run.workspace.as_deref().map(Path::canonicalize).transpose()?;
+        (run.policy.clone(), Protected::default());
+    let stored = run.workspace.map(Path::canonicalize).transpose()?;
     let protected = shared.learn(
-        &[&run.protected[..], &policy.protect].concat(),
+        &[run.protected, &policy.protect].concat(),
         stored.as_deref().map(|folder| (folder, &kept.ignore[..])),
         &mut secrets.lock(),
         &mut texts,
@@ -59,7 +68,7 @@ pub fn prepare(
     let (allowance, store) = (Allowance::new(policy.streams, policy.limit), run.store.clone());
     let marks =
         protected.iter().flat_map(|path| [b"/", b"\0"].map(|end| [path, &end[..]].concat()));
-    launch.capture.key_marks.extend(marks.filter(|_| allowance.reads(Stream::File)));
+    capture.key_marks.extend(marks.filter(|_| allowance.reads(Stream::File)));
     let recall = Box::new(move || last_descriptions(&store).unwrap_or_default());
     Ok((
         Content::new(session.clone(), secrets.clone(), allowance, protected, recall),

@@ -70,13 +70,15 @@ impl Response {
         match asked.and_then(|()| stream.read_to_string(&mut answer)) {
             Err(error) if error.kind() == io::ErrorKind::WouldBlock && answer.is_empty() => {
                 return Err(io::Error::other(format!(
-                    "session {session} does not answer; its `run` may be stopped"
+                    "session {session} does not answer; its recorder may be stopped"
                 ))
                 .into());
             }
             _ => {}
         }
-        let has_changed = answer.parse().map_err(|_| ended())?;
+        let has_changed = answer.parse().map_err(|_| {
+            if answer.is_empty() { ended() } else { Error::Request(answer.clone()) }
+        })?;
         if has_changed {
             keeper.responded(self.name(), session, reason)?;
         }
@@ -85,8 +87,9 @@ impl Response {
 }
 
 impl Caller {
-    pub fn tell(&mut self, has_changed: bool) {
-        let _ = write!(self.0, "{has_changed}");
+    /// Whether it did, or why it cannot.
+    pub fn tell(&mut self, answer: impl std::fmt::Display) {
+        let _ = write!(self.0, "{answer}");
     }
 }
 

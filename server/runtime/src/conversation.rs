@@ -4,61 +4,32 @@ use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 use std::sync::atomic::Ordering::SeqCst;
 
-use porthole_abi::wire::{self, Events, FrameReader, GapKind, Limit, Stream, ToHost, What};
+use porthole_abi::wire::{self, FrameReader, Limit, Stream, ToHost};
 use porthole_guest::Sandbox;
-use porthole_ingest::Ingest;
-use porthole_schema::tables::{Gap, Lifecycle};
-use porthole_schema::{Origin, Row, Rows, Witness, now_ns, text};
+use porthole_schema::tables::Lifecycle;
+use porthole_schema::{Origin, Witness, now_ns, text};
 
 use crate::helm::Standing;
 use crate::input::{Feed, Input};
-use crate::journal::Journal;
+use crate::intake::{Fault, Intake, MESSAGE_LIMIT};
 use crate::outbox::Outbox;
 use crate::output::Output;
+use crate::recorder::Ending;
 use crate::signals::Interrupts;
 use crate::terminal::{self, RawMode};
 use crate::watchdog::Watchdog;
 
-/// A sensor's own messages are cut to this, and only so many are kept.
-const MESSAGE_LIMIT: usize = 2000;
+/// Of a sensor's own.
 const MESSAGES_KEPT: usize = 10;
 
-pub enum Ending {
-    Finished(ExitStatus),
-    NotStarted(std::io::Error),
-    /// The record stops short, for this reason.
-    Broken(String),
-}
-
-#[derive(Debug, thiserror::Error)]
-enum Fault {
-    #[error(transparent)]
-    Wire(#[from] wire::Error),
-    #[error("the sensor broke the protocol: {0}")]
-    Events(#[from] porthole_ingest::Error),
-    #[error("the sensor broke the protocol: {0}")]
-    Protocol(&'static str),
-    #[error("the sensor failed: {0}")]
-    Sensor(String),
-    #[error("its rows passed their limit, which `record` in the policy's [limits] can raise")]
-    Flood,
-    #[error("rows could not be committed")]
-    Store,
-    #[error(transparent)]
-    Io(#[from] std::io::Error),
-}
-
-pub struct Conversation<'a> {
-    pub ingest: Ingest,
-    pub journal: &'a Journal,
+pub struct Conversation<'a, 'j> {
+    pub intake: &'a mut Intake<'j>,
     pub outbox: &'a Outbox,
     pub interrupts: &'a Interrupts,
     /// Whether the workload's standard input is its terminal.
     pub interactive: bool,
     pub feed: Option<Feed>,
     pub is_guest: bool,
-    /// How many more bytes of rows the sensor can send.
-    pub room: u64,
     pub standing: &'a Standing,
     pub heard: &'a mut Heard,
 }
@@ -70,30 +41,17 @@ pub struct Heard {
     pub outputs: [Option<Output>; 3],
     pub raw_mode: Option<RawMode>,
     pub messages: Vec<String>,
-    pub lost_rows: bool,
-    /// Whether the wire carried something that no sensor sends, or more than it may.
-    pub is_forged: bool,
 }
 
-impl Conversation<'_> {
-    pub fn hold(mut self, sandbox: &mut Sandbox) -> Ending {
-        let outcome = self.listen(sandbox);
-        self.journal.add(|rows| Ok::<_, Fault>(self.ingest.content.finish(rows)));
-        outcome.unwrap_or_else(|fault| {
-            self.heard.is_forged = matches!(
-                fault,
-                Fault::Flood
-                    | Fault::Events(_)
-                    | Fault::Protocol(_)
-                    | Fault::Wire(wire::Error::TooLarge(_) | wire::Error::Malformed(_))
-            );
-            Ending::Broken(match fault {
-                Fault::Wire(wire::Error::Closed | wire::Error::CutShort) => {
-                    sandbox.cause_of_death()
-                }
-                other => other.to_string(),
-            })
-        })
+impl Conversation<'_, '_> {
+    pub fn hold(&mut self, sandbox: &mut Sandbox) -> Ending {
+        match self.listen(sandbox) {
+            Ok(ending) => ending,
+            Err(Fault::Wire(wire::Error::Closed | wire::Error::CutShort)) => {
+                Ending::Broken(sandbox.cause_of_death())
+            }
+            Err(fault) => fault.into(),
+        }
     }
 
     fn listen(&mut self, sandbox: &mut Sandbox) -> Result<Ending, Fault> {
@@ -102,7 +60,7 @@ impl Conversation<'_> {
             sandbox,
             self.interrupts,
             self.standing,
-            self.is_guest.then_some(self.journal),
+            self.is_guest.then_some(self.intake.journal),
         )?);
         wire.expect_preamble()?;
         let (mut input, mut has_probes) = (None::<Input>, false);
@@ -114,11 +72,11 @@ impl Conversation<'_> {
                 } else {
                     porthole_schema::Stream::Stdin
                 };
-                self.ingest.content.pass(ts, stream, false, piece);
+                self.intake.ingest.content.pass(ts, stream, false, piece);
             }
             for (ts, size) in self.interrupts.take_resizes() {
                 let (width, height) = (Some(size.columns.into()), Some(size.rows.into()));
-                self.with_rows(|_, rows| {
+                self.intake.with_rows(|_, rows| {
                     rows.push(
                         Origin::at(ts, Witness::Host),
                         Lifecycle { event: "resize", width, height, ..Lifecycle::default() },
@@ -128,9 +86,9 @@ impl Conversation<'_> {
             }
             // Without probes there are no events to wait for.
             let until = if has_probes { i64::MIN } else { i64::MAX };
-            self.with_rows(|ingest, rows| Ok(ingest.content.catch_up(until, rows)))?;
+            self.intake.with_rows(|ingest, rows| Ok(ingest.content.catch_up(until, rows)))?;
             if input.is_some() {
-                self.standing.read_until.store(self.ingest.whole_until().max(until), SeqCst);
+                self.standing.read_until.store(self.intake.ingest.whole_until().max(until), SeqCst);
             }
             match (message, &input) {
                 (ToHost::Failed(reason), _) => {
@@ -144,21 +102,20 @@ impl Conversation<'_> {
                     (input, has_probes) =
                         (Some(self.begin(kernel, probes, &runtime)?), probes.is_ok())
                 }
-                (ToHost::Ready { .. }, Some(_)) | (_, None) => {
+                (
+                    ToHost::Ready { .. }
+                    | ToHost::Hello(_)
+                    | ToHost::Living { .. }
+                    | ToHost::Quiet { .. },
+                    _,
+                )
+                | (ToHost::Detached | ToHost::Stopped { .. } | ToHost::Container(_), _)
+                | (_, None) => {
                     return Err(Fault::Protocol("a message came out of turn"));
                 }
-                _ if self.journal.has_failed() => return Err(Fault::Store),
+                _ if self.intake.journal.has_failed() => return Err(Fault::Store),
                 (ToHost::Events { number, sent_at, clock, events }, _) => {
-                    self.ingest.begin_batch(number, sent_at, clock, now_ns())?;
-                    let mut oldest = None;
-                    for event in Events::new(events.0) {
-                        let event = event?;
-                        oldest = Some(event.ts.min(oldest.unwrap_or(u64::MAX)));
-                        self.heard.lost_rows |=
-                            matches!(event.what, What::Gap { kind: GapKind::Lost, .. });
-                        self.with_rows(|ingest, rows| Ok(ingest.add(&event, rows)?))?;
-                    }
-                    self.with_rows(|ingest, rows| Ok(ingest.end_batch(oldest, sent_at, rows)))?;
+                    self.intake.batch(number, sent_at, clock, events.0)?;
                 }
                 (ToHost::Alive, _) => {}
                 (ToHost::Limited { limit, times }, _) => {
@@ -166,7 +123,7 @@ impl Conversation<'_> {
                         Limit::Memory => format!("memory: processes that were killed: {times}"),
                         Limit::Processes => format!("processes: forks that were refused: {times}"),
                     };
-                    self.add(
+                    self.intake.add(
                         Witness::Guest,
                         Lifecycle { event: "limit", reason: Some(reason), ..Lifecycle::default() },
                     )?;
@@ -183,7 +140,7 @@ impl Conversation<'_> {
                         Stream::Stderr => porthole_schema::Stream::Stderr,
                         Stream::Terminal => porthole_schema::Stream::Tty,
                     };
-                    self.ingest.content.pass(now_ns(), recorded_as, true, bytes.0.to_vec());
+                    self.intake.ingest.content.pass(now_ns(), recorded_as, true, bytes.0.to_vec());
                 }
                 (ToHost::InputConsumed(_), Some(input)) => input.piece_consumed(),
                 (ToHost::NotStarted { errno }, _) => {
@@ -196,26 +153,6 @@ impl Conversation<'_> {
         }
     }
 
-    /// `push` says how many bytes its rows take.
-    fn with_rows(
-        &mut self,
-        push: impl FnOnce(&mut Ingest, &mut Rows) -> Result<usize, Fault>,
-    ) -> Result<(), Fault> {
-        let mut bytes = 0;
-        self.journal
-            .add(|rows| push(&mut self.ingest, rows).inspect(|added| bytes = *added))
-            .ok_or(Fault::Store)??;
-        self.room = self.room.checked_sub(bytes as u64).ok_or(Fault::Flood)?;
-        Ok(())
-    }
-
-    fn add(&mut self, witness: Witness, row: impl Row) -> Result<(), Fault> {
-        self.with_rows(|_, rows| {
-            rows.push(Origin::at(now_ns(), witness), row);
-            Ok(MESSAGE_LIMIT)
-        })
-    }
-
     fn begin(
         &mut self,
         kernel: &str,
@@ -226,7 +163,7 @@ impl Conversation<'_> {
             .map(|claim| text::shorten(claim, MESSAGE_LIMIT));
         if probes.is_ok() {
             let (kernel, runtime, reason) = (Some(&*kernel), Some(runtime), Some(&*words));
-            self.add(
+            self.intake.add(
                 Witness::Guest,
                 Lifecycle {
                     event: "sensor_start",
@@ -236,13 +173,10 @@ impl Conversation<'_> {
                     ..Lifecycle::default()
                 },
             )?;
-            self.ingest.pairing().into_iter().for_each(|mut it| it.reported_until = Some(0));
+            self.intake.ingest.pairing().into_iter().for_each(|mut it| it.reported_until = Some(0));
         } else {
             let reason = format!("only the host watches this guest, on Linux {kernel}: {words}");
-            self.add(
-                Witness::Host,
-                Gap { kind: "unwatched", reason: &reason, source: "guest", ..Gap::default() },
-            )?;
+            self.intake.gap("unwatched", "guest", &reason)?;
             self.heard.messages.push(reason);
         }
 

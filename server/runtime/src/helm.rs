@@ -17,7 +17,7 @@ use crate::control::{Caller, Order, Response};
 use crate::journal::Journal;
 use crate::outbox::Outbox;
 
-const TICK: Duration = Duration::from_millis(500);
+const TICK: Duration = Duration::from_secs(1);
 /// How long the sensor gets to kill the workload and report the rest, before the guest itself is stopped.
 const KILL_GRACE: Duration = Duration::from_secs(3);
 
@@ -39,10 +39,19 @@ pub struct Standing {
     pub read_until: AtomicI64,
 }
 
+/// What an order acts on.
+#[derive(Clone, Copy)]
+pub enum Lever {
+    Vmm(Pid),
+    /// It is trusted to do as it is told.
+    Sensor,
+    /// With the reason.
+    Nothing(&'static str),
+}
+
 pub struct Helm<'a> {
     pub session: &'a SessionId,
-    /// `None` for `--local`, whose sensor is trusted to do as it is told.
-    pub vmm: Option<Pid>,
+    pub lever: Lever,
     pub time_limit: Option<Duration>,
     pub standing: &'a Standing,
     pub journal: &'a Journal,
@@ -76,6 +85,7 @@ impl Helm<'_> {
     /// `tick` is told how long the workload has run since its last call. Gives those who wait for the session's end.
     pub fn steer(&self, signals: Receiver<Signal>, mut tick: impl FnMut(Duration)) -> Vec<Caller> {
         let (mut last_tick, mut killed, mut waiting) = (Instant::now(), None, Vec::new());
+        let mut has_refused = false;
         loop {
             let (order, mut caller) = match signals.recv_timeout(TICK) {
                 Ok(Signal::End) => return waiting,
@@ -100,7 +110,15 @@ impl Helm<'_> {
                     )
                 }
             };
-            if let Some(order) = order {
+            if let (Some(order), Lever::Nothing(why)) = (&order, self.lever) {
+                let refusal =
+                    format!("the session cannot be {}: {why}", order.response.participle());
+                match caller {
+                    Some(mut caller) => caller.tell(refusal),
+                    None if !std::mem::replace(&mut has_refused, true) => (self.note)(&refusal),
+                    None => {}
+                }
+            } else if let Some(order) = order {
                 let told = self.obey(&order);
                 caller.iter_mut().for_each(|caller| caller.tell(told.is_some()));
                 if order.response == Response::Kill {
@@ -109,7 +127,7 @@ impl Helm<'_> {
                 }
             }
             // A frozen guest is not woken to be asked.
-            if let (Some(vmm), Some((since, told))) = (self.vmm, &killed)
+            if let (Lever::Vmm(vmm), Some((since, told))) = (self.lever, &killed)
                 && (since.elapsed() >= KILL_GRACE || self.standing.is_frozen.load(SeqCst))
                 && self.standing.fatal.get().is_none()
             {
@@ -128,17 +146,17 @@ impl Helm<'_> {
     fn obey(&self, Order { response, actor, reason }: &Order) -> Option<String> {
         let (Standing { is_frozen, is_killed, .. }, freezes) =
             (self.standing, *response == Response::Freeze);
-        match (response, self.vmm) {
+        match (response, self.lever) {
             _ if is_killed.load(SeqCst) => return None,
             (Response::Kill, _) => {
                 is_killed.store(true, SeqCst);
                 self.outbox.send(ToSensor::Kill);
             }
             _ if is_frozen.swap(freezes, SeqCst) == freezes => return None,
-            (_, Some(vmm)) => {
+            (_, Lever::Vmm(vmm)) => {
                 nix::sys::signal::kill(vmm, if freezes { SIGSTOP } else { SIGCONT }).ok()?
             }
-            (_, None) => self.outbox.send(ToSensor::Freeze(freezes)),
+            _ => self.outbox.send(ToSensor::Freeze(freezes)),
         }
         let row = Lifecycle {
             event: response.name(),

@@ -2,15 +2,18 @@
 
 use std::sync::{Arc, Condvar, Mutex, MutexGuard};
 use std::thread::JoinHandle;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use porthole_schema::Rows;
 use porthole_store::Milestone;
 
 use crate::committer::Committer;
+use crate::receipts::Mark;
 
 /// With the sensor's own timer, a row is committed within about 100 ms.
 const COMMIT_EVERY: Duration = Duration::from_millis(60);
+/// By then the rules have spoken, so what they find later is looked for only this often.
+const IDLE_AFTER: Duration = Duration::from_secs(2);
 /// Past this, whoever adds rows waits for a commit, and in the end the workload is paused.
 const PENDING_LIMIT: usize = 32 << 20;
 
@@ -18,7 +21,9 @@ const PENDING_LIMIT: usize = 32 << 20;
 struct Pending {
     rows: Rows,
     bytes: usize,
+    mark: Option<Mark>,
     closed: bool,
+    is_idle: bool,
 }
 
 #[derive(Default)]
@@ -31,6 +36,20 @@ impl Shared {
     fn lock(&self) -> MutexGuard<'_, Pending> {
         self.pending.lock().expect("no holder panics")
     }
+
+    fn sleep_until_rows_come(&self) {
+        let mut pending = self.lock();
+        pending.is_idle = true;
+        let has_none = |it: &mut Pending| !it.closed && it.mark.is_none() && it.rows.count() == 0;
+        let woken = self.changed.wait_timeout_while(pending, IDLE_AFTER, has_none);
+        woken.expect("no holder panics").0.is_idle = false;
+    }
+
+    fn wake(&self, pending: &Pending) {
+        if pending.is_idle && (pending.mark.is_some() || pending.rows.count() > 0) {
+            self.changed.notify_all();
+        }
+    }
 }
 
 pub struct Journal {
@@ -39,12 +58,15 @@ pub struct Journal {
 }
 
 impl Journal {
-    pub fn start(first: Rows, mut committer: Committer) -> Self {
+    pub fn start(mut committer: Committer) -> Self {
         let shared = Arc::new(Shared::default());
-        shared.lock().rows = first;
         let ours = shared.clone();
         let thread = std::thread::spawn(move || {
+            let mut last_commit = Instant::now();
             loop {
+                if last_commit.elapsed() > IDLE_AFTER {
+                    ours.sleep_until_rows_come();
+                }
                 let can_wait =
                     |pending: &mut Pending| !pending.closed && pending.bytes < PENDING_LIMIT;
                 let (mut pending, _) = ours
@@ -52,12 +74,17 @@ impl Journal {
                     .wait_timeout_while(ours.lock(), COMMIT_EVERY, can_wait)
                     .expect("no holder panics");
                 let (mut rows, closed) = (std::mem::take(&mut pending.rows), pending.closed);
+                let mark = pending.mark.take();
                 pending.bytes = 0;
                 drop(pending);
                 ours.changed.notify_all();
                 committer.judging.add_findings(&mut rows);
-                let committed = match rows.count() {
-                    0 => committer.writer.seal_if_due(),
+                if rows.count() > 0 {
+                    last_commit = Instant::now();
+                }
+                let committed = match (rows.count(), mark) {
+                    (_, Some(mark)) => committer.commit_marked(&mut rows, mark),
+                    (0, _) => committer.writer.seal_if_due(),
                     _ => committer.commit(&mut rows, Milestone::None),
                 };
                 let committed = committed.and_then(|()| committer.commit_sightings(closed));
@@ -80,18 +107,31 @@ impl Journal {
         &self,
         push: impl FnOnce(&mut Rows) -> Result<usize, E>,
     ) -> Option<Result<(), E>> {
+        self.add_marked(|rows, _| push(rows))
+    }
+
+    /// `push` can also say which batch its rows end with. They are committed together.
+    pub fn add_marked<E>(
+        &self,
+        push: impl FnOnce(&mut Rows, &mut Option<Mark>) -> Result<usize, E>,
+    ) -> Option<Result<(), E>> {
         let mut pending = self.shared.lock();
         if pending.bytes >= PENDING_LIMIT {
             self.shared.changed.notify_all();
             let is_full = |pending: &mut Pending| !pending.closed && pending.bytes >= PENDING_LIMIT;
             pending = self.shared.changed.wait_while(pending, is_full).expect("no holder panics");
         }
-        (!pending.closed).then(|| push(&mut pending.rows).map(|bytes| pending.bytes += bytes))
+        let Pending { rows, mark, bytes, closed, .. } = &mut *pending;
+        let pushed = (!*closed).then(|| push(rows, mark).map(|added| *bytes += added));
+        self.shared.wake(&pending);
+        pushed
     }
 
     /// For the few rows of whoever must not wait.
     pub fn add_at_once(&self, push: impl FnOnce(&mut Rows)) {
-        push(&mut self.shared.lock().rows);
+        let mut pending = self.shared.lock();
+        push(&mut pending.rows);
+        self.shared.wake(&pending);
     }
 
     /// Commits the rest.

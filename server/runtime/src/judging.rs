@@ -26,7 +26,7 @@ pub struct Judging {
 
 impl Judging {
     pub fn start(
-        rules: impl FnOnce() -> Pack + Send + 'static,
+        rules: impl FnOnce() -> Arc<Pack> + Send + 'static,
         store: Store,
         session: SessionId,
         profile: Option<String>,
@@ -35,7 +35,7 @@ impl Judging {
         let ((commits, waiting), (judged, judgements)) =
             (sync_channel::<Stamped>(BACKLOG), channel());
         let work = move || {
-            let mut judge = Judge::new(Arc::new(rules()), session);
+            let mut judge = Judge::new(rules(), session);
             judge.note_broken_rules();
             judge.use_baselines_of(&store, profile.as_deref());
             let open = || Engine::open(&store).ok().map(Arc::new);

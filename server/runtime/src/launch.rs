@@ -6,14 +6,13 @@ use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 
 use nix::sys::stat::{Mode, umask};
-use porthole_abi::wire::{Bounds, Capture, Command, Launch, Machine, claim};
-use porthole_detect::credentials;
+use porthole_abi::wire::{Bounds, Command, Launch, Machine, claim};
 use porthole_guest::{Plan, User, WORKSPACE};
 use porthole_network::Network;
 use porthole_policy::Policy;
-use porthole_schema::{Keep, SessionId, Stream};
+use porthole_schema::SessionId;
 
-use crate::{Error, Run, terminal};
+use crate::{Error, Run, content, terminal};
 
 /// `plan` is the guest's, unless the run is local.
 pub fn build(
@@ -67,21 +66,8 @@ pub fn build(
         loads_probes: options.loads_probes,
         ..plan.machine()
     });
-    let content = run.policy.as_ref().map(|it| it.content.streams.clone()).unwrap_or_default();
-    let reads = |stream| content.get(&stream) != Some(&Keep::None);
-    let has_workspace = plan.is_none() || run.workspace.is_some();
-    let capture = Capture {
-        net: reads(Stream::Net),
-        tls: reads(Stream::Tls),
-        pipes: reads(Stream::Pipe),
-        environments: true,
-        packages: true,
-        workspace: (reads(Stream::File) && has_workspace).then(|| command.cwd.clone()),
-        key_marks: credentials::key_marks()
-            .filter(|_| reads(Stream::File))
-            .map(Vec::from)
-            .collect(),
-    };
+    let workspace = (plan.is_none() || run.workspace.is_some()).then_some(&command.cwd[..]);
+    let capture = content::capture(&run.policy.clone().unwrap_or_default(), workspace);
     Ok(Launch { command, recording: run.recording, capture, machine })
 }
 
@@ -105,7 +91,7 @@ fn bounds(Policy { limits, deny, .. }: &Policy, home: &Path) -> Bounds {
     }
 }
 
-fn folder(path: &Path) -> Result<PathBuf, Error> {
+pub fn folder(path: &Path) -> Result<PathBuf, Error> {
     let unusable = |why: String| {
         Error::Request(format!("cannot use {} as the workspace: {why}", path.display()))
     };

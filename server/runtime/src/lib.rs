@@ -1,5 +1,6 @@
 //! Supervises a session: its sandbox, its standard streams, its rows and its rules.
 
+mod attach;
 mod committer;
 mod content;
 mod control;
@@ -13,6 +14,7 @@ mod hook;
 mod import;
 mod input;
 mod inspection;
+mod intake;
 mod journal;
 mod judging;
 mod launch;
@@ -21,8 +23,11 @@ mod outbox;
 mod output;
 mod protection;
 mod reading;
+mod receipts;
+mod recorder;
 mod rerun;
 mod run;
+mod sampler;
 mod signals;
 mod supervision;
 mod terminal;
@@ -31,6 +36,7 @@ mod versions;
 mod vmm;
 mod watchdog;
 
+pub use attach::{Attach, SharedFolder, Target, examine_guest};
 pub use control::Response;
 pub use error::Error;
 pub use hook::record_claim;
@@ -38,8 +44,10 @@ pub use import::{Import, Imported};
 pub use input::Feed;
 pub use inspection::{Found, Inspection};
 pub use naming::Naming;
+pub use porthole_ingest::gvisor::configuration as gvisor_configuration;
+pub use recorder::Outcome;
 pub use rerun::{Changes, Rerun};
-pub use run::{GuestOptions, Outcome, Run};
+pub use run::{GuestOptions, Run};
 pub use user::caller;
 
 /// The exit code when Porthole itself failed.

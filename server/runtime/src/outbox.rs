@@ -4,14 +4,14 @@
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::time::{Duration, Instant};
 
-use porthole_abi::wire::{self, Bytes, FrameWriter, ToSensor};
+use porthole_abi::wire::{Bytes, FrameWriter, ToSensor};
 use porthole_schema::now_ns;
-
-const CLOCK_EVERY: Duration = Duration::from_millis(250);
 
 pub enum Letter {
     Message(ToSensor<'static>),
     Input(Vec<u8>),
+    /// Where later letters go. With none, they are thrown away.
+    Wire(Option<FrameWriter>),
 }
 
 #[derive(Clone)]
@@ -28,22 +28,33 @@ impl Outbox {
         let _ = self.0.send(Letter::Message(message));
     }
 
+    pub fn redirect(&self, wire: Option<FrameWriter>) {
+        let _ = self.0.send(Letter::Wire(wire));
+    }
+
     pub fn send_input(&self, bytes: Vec<u8>) {
         let _ = self.0.send(Letter::Input(bytes));
     }
 }
 
-/// Sends the host's clock first, and then again at intervals, until the wire closes.
-pub fn deliver(letters: &Receiver<Letter>, wire: &FrameWriter) -> Result<(), wire::Error> {
+/// Each wire gets the host's clock first, and then again at intervals.
+pub fn deliver(letters: &Receiver<Letter>, mut wire: Option<FrameWriter>, clock_every: Duration) {
     loop {
-        wire.send(&ToSensor::Clock(now_ns()))?;
-        let next_clock = Instant::now() + CLOCK_EVERY;
+        let send = |wire: &Option<FrameWriter>, message: &ToSensor| {
+            wire.iter().for_each(|it| drop(it.send(message)))
+        };
+        send(&wire, &ToSensor::Clock(now_ns()));
+        let next_clock = Instant::now() + clock_every;
         while let Some(left) = next_clock.checked_duration_since(Instant::now()) {
             match letters.recv_timeout(left) {
-                Ok(Letter::Message(message)) => wire.send(&message)?,
-                Ok(Letter::Input(bytes)) => wire.send(&ToSensor::Input(Bytes(&bytes)))?,
+                Ok(Letter::Message(message)) => send(&wire, &message),
+                Ok(Letter::Input(bytes)) => send(&wire, &ToSensor::Input(Bytes(&bytes))),
+                Ok(Letter::Wire(next)) => {
+                    wire = next;
+                    break;
+                }
                 Err(RecvTimeoutError::Timeout) => {}
-                Err(RecvTimeoutError::Disconnected) => return Ok(()),
+                Err(RecvTimeoutError::Disconnected) => return,
             }
         }
     }

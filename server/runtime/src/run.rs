@@ -1,42 +1,38 @@
 //! `porthole run`, from its options to its outcome.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::io::ErrorKind;
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::ExitStatusExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
-use porthole_abi::wire::{FrameWriter, Overflow, Recording, ToSensor};
-use porthole_guest::{Accel, Card, Guest, Kernel, Plan, Progress, Qemu, Request, User};
-use porthole_ingest::Ingest;
+use nix::unistd::Pid;
+use porthole_abi::wire::{FrameWriter, Launch, Recording, ToSensor};
+use porthole_guest::{Accel, Card, Guest, Kernel, Plan, Qemu, Request, User};
 use porthole_models::ModelFiles;
 use porthole_network::{Net, Network, Plug};
 use porthole_policy::{Limits, Policy};
-use porthole_rules::{Judgement, Pack};
-use porthole_schema::tables::{Gap, Lifecycle};
-use porthole_schema::{Origin, Rows, SessionId, now_ns};
-use porthole_store::{Milestone, Store};
+use porthole_rules::Pack;
+use porthole_schema::SessionId;
+use porthole_store::Store;
 
-use crate::committer::{Committer, masked};
-use crate::control::Door;
-use crate::conversation::{Conversation, Ending, Heard};
+use crate::conversation::{Conversation, Heard};
 use crate::first_row::first_row;
-use crate::helm::{self, Standing};
-use crate::hindsight::Hindsight;
-use crate::journal::Journal;
-use crate::judging::Judging;
+use crate::helm::{Lever, Standing};
 use crate::outbox::{self, Outbox};
-use crate::reading::Reading;
-use crate::signals::Interrupts;
-use crate::supervision::{Aftermath, Supervision};
+use crate::protection::Shared;
+use crate::recorder::{Ending, Outcome, Recorder, Settings};
+use crate::signals::{Interrupts, Waiter};
+use crate::supervision::{JUDGE, Parting, Supervision};
 use crate::versions::Versions;
-use crate::vmm::Watcher;
+use crate::vmm::{WatchedVmm, Watcher};
 use crate::{Error, FAILED, Feed, Naming, content, launch, user};
 
 /// As a shell gives it after SIGKILL.
 const KILLED: u8 = 137;
-/// Before compression: about 200 million ordinary rows.
-const RECORD_BYTES: u64 = 64 << 30;
+const CLOCK_EVERY: Duration = Duration::from_millis(250);
 /// What a guest needs besides its workload's memory and a thirty-second of that.
 const KERNEL_MIB: u64 = 320;
 
@@ -74,33 +70,6 @@ pub struct GuestOptions {
     pub cache: PathBuf,
 }
 
-pub struct Outcome {
-    pub session: SessionId,
-    pub exit_code: u8,
-    /// `None` if no sandbox started.
-    pub runtime: Option<String>,
-    pub rows: i64,
-    pub complete: bool,
-    /// What the caller must be told. A guest may have chosen the words.
-    pub problems: Vec<String>,
-    pub judgement: Judgement,
-}
-
-struct Waiter<'a> {
-    note: fn(&str),
-    interrupts: &'a Interrupts,
-}
-
-impl Progress for Waiter<'_> {
-    fn note(&self, message: &str) {
-        (self.note)(message);
-    }
-
-    fn cancelled(&self) -> bool {
-        self.interrupts.asked().is_some()
-    }
-}
-
 impl Run {
     /// Call it on the main thread, which the sandbox dies with. `note` is told of slow steps.
     /// The rules are made ready while the sandbox starts.
@@ -115,167 +84,124 @@ impl Run {
         let user = self.user.as_deref().map_or_else(|| Ok(user::caller()), user::named)?;
         let plan =
             self.guest.as_ref().map(|options| self.plan(options, &user, &waiter)).transpose()?;
-        let policy = self.policy.clone().unwrap_or_default();
-        let network =
-            Network::start(self.guest.as_ref().map_or(&Net::None, |it| &it.net), &policy.egress)?;
+        let settings = &Settings {
+            store: &self.store,
+            naming: &self.naming,
+            policy: self.policy.clone().unwrap_or_default(),
+            recording: self.recording,
+            protected: &self.protected,
+            model: &self.model,
+            workspace: self.workspace.as_deref(),
+            interrupts: interrupts.clone(),
+            outbox: outbox.clone(),
+            note,
+        };
+        let net = self.guest.as_ref().map_or(&Net::None, |it| &it.net);
+        let mut network = Network::start(net, &settings.policy.egress)?;
         let session = SessionId::random()?;
         let mut launch = launch::build(self, &session, &user, plan.as_ref(), network.as_ref())?;
+        let Launch { command, capture, .. } = &mut launch;
+        let shared = shared(plan.as_ref(), &command.cwd);
         let (content, secrets, reader) =
-            content::prepare(self, &session, plan.as_ref(), &mut launch, note)?;
+            content::prepare(settings, &session, &shared, &command.env, capture)?;
         let mut guest = match (&self.guest, &plan) {
             (Some(options), Some(plan)) => {
-                Some(guest(options, plan, network.as_ref(), &policy.limits, &waiter)?)
+                Some(guest(options, plan, network.as_ref(), &settings.policy.limits, &waiter)?)
             }
             _ => porthole_guest::local_obstacle().map_or(Ok(None), Err)?,
         };
         plan.iter().filter_map(Plan::hint_for_git).for_each(|hint| note(&hint));
 
-        let (started_at, mut writer) = (now_ns(), self.store.writer()?);
-        let (mut first, mut count) = (Vec::new(), 0);
-        let mut rows = first_row(self, &launch, guest.as_ref(), &secrets);
-        for (batches, milestone) in masked(&secrets, &mut rows, Milestone::Start) {
-            first.extend(batches.stamped(&writer.commit_durably(&session, &batches, milestone)?));
-            count += batches.count;
-        }
+        let first_row = || first_row(self, &launch, guest.as_ref(), &secrets);
+        let mut recorder = Recorder::open(
+            settings,
+            session.clone(),
+            &secrets,
+            first_row,
+            || rules().into(),
+            reader,
+        )?;
+        let (cwd, journal) = (&launch.command.cwd, &recorder.journal);
         let mut versions =
-            Versions::start(self, &session, &launch.command.cwd, &secrets, &waiter, &mut rows)?;
+            Versions::start(settings, plan.is_none(), &session, cwd, &secrets, &waiter, journal)?;
         if let (Some(guest), Some(versions)) = (&mut guest, &versions) {
             guest.notices = Some(versions.notices()?);
         }
-        let mut hindsight = Hindsight::new(self.store.clone(), session.clone(), secrets.clone());
-        let signals = std::sync::mpsc::channel();
-        let door = Door::open(&self.store, &session, signals.0.clone());
-        door.as_ref()
-            .err()
-            .into_iter()
-            .for_each(|why| note(&format!("`freeze` and `kill` cannot reach this session: {why}")));
-        let respond = helm::responder(policy.response, signals.0.clone());
-        let judging = Judging::start(
-            rules,
-            self.store.clone(),
-            session.clone(),
-            self.naming.profile.clone(),
-            respond,
-        );
-        judging.observe(first);
-        let journal = Journal::start(
-            rows,
-            Committer {
-                writer,
-                secrets,
-                judging,
-                reading: Reading::start(reader, interrupts.clone(), note),
-                session: session.clone(),
-                rows: count,
-                outbox: outbox.clone(),
-                interrupts: interrupts.clone(),
-                pauses: matches!(self.recording.overflow, Overflow::Pause { .. }),
-                note,
-            },
-        );
-        let (mut heard, standing) = (Heard::default(), Standing::default());
-        let watched =
-            plan.as_ref().map(|plan| (plan, Watcher::start(self.recording.hooks, &waiter)));
+        let (mut heard, standing) = (Heard::default(), &Standing::default());
+        let watcher = plan.as_ref().map(|_| Watcher::start(self.recording.hooks, None, &waiter));
         let sandbox = guest.map_or_else(
             || Ok(porthole_guest::start_local(&waiter)?.0),
             |guest| guest.boot(&waiter),
         );
         let runtime = sandbox.as_ref().ok().map(|sandbox| sandbox.runtime.clone());
-        let Aftermath { ending, missing, disagreements, callers: _callers } = match sandbox {
-            Err(error) => Aftermath {
-                ending: Ending::Broken(error.to_string()),
-                missing: Default::default(),
-                disagreements: 0,
-                callers: Vec::new(),
-            },
-            Ok(sandbox) => {
-                let mut ingest = Ingest::new(session.clone(), started_at, content);
-                ingest.bounds =
-                    launch.machine.as_ref().map(|it| it.bounds.clone()).unwrap_or_default();
-                let conversation = Conversation {
-                    ingest,
-                    journal: &journal,
-                    outbox: &outbox,
-                    interrupts: &interrupts,
-                    interactive: launch
-                        .command
-                        .terminal
-                        .is_some_and(|terminal| terminal.streams[0]),
-                    feed: self.feed.clone(),
-                    is_guest: plan.is_some(),
-                    room: policy.limits.record.unwrap_or(RECORD_BYTES),
-                    standing: &standing,
-                    heard: &mut heard,
-                };
+        let aftermath = match sandbox {
+            Err(error) => Ending::Broken(error.to_string()).into(),
+            Ok(mut sandbox) => {
+                let mut processes = sandbox.processes();
+                let qemu = processes
+                    .last()
+                    .filter(|_| plan.is_some())
+                    .map(|(_, pid)| Pid::from_raw(*pid as i32));
+                processes.extend(network.as_ref().map(|it| (JUDGE, it.judge.id())));
                 let wire = FrameWriter::new(sandbox.wire.try_clone()?);
-                outbox.send(ToSensor::Launch(Box::new(launch)));
                 let supervision = Supervision {
-                    session: &session,
-                    guest: watched,
-                    network,
-                    time_limit: policy.limits.time,
-                    hindsight: &mut hindsight,
+                    settings,
+                    earliest: recorder.started_at,
+                    recorder: &mut recorder,
+                    standing,
+                    content,
+                    vmm: plan
+                        .as_ref()
+                        .zip(watcher)
+                        .map(|(plan, it)| WatchedVmm::own(plan, &sandbox.runtime, processes, it)),
+                    lever: qemu.map_or(Lever::Sensor, Lever::Vmm),
+                    network: network.as_mut(),
                     versions: versions.as_mut(),
-                    signals,
-                    note,
                 };
-                supervision.run(sandbox, conversation, || {
-                    drop(std::thread::spawn(move || outbox::deliver(&letters, &wire)))
+                let interactive =
+                    launch.command.terminal.is_some_and(|terminal| terminal.streams[0]);
+                let bounds =
+                    launch.machine.as_ref().map(|it| it.bounds.clone()).unwrap_or_default();
+                outbox.send(ToSensor::Launch(Box::new(launch)));
+                supervision.run(|intake, _| {
+                    std::thread::spawn(move || outbox::deliver(&letters, Some(wire), CLOCK_EVERY));
+                    intake.ingest.bounds = bounds;
+                    let (feed, is_guest, heard) = (self.feed.clone(), plan.is_some(), &mut heard);
+                    let (outbox, interrupts) = (&outbox, &*interrupts);
+                    let mut conversation = Conversation {
+                        intake,
+                        outbox,
+                        interrupts,
+                        interactive,
+                        feed,
+                        is_guest,
+                        standing,
+                        heard,
+                    };
+                    Parting {
+                        ending: conversation.hold(&mut sandbox),
+                        reported_until: i64::MAX,
+                        sandbox,
+                    }
                 })
             }
         };
-        drop(door);
+        drop(network);
 
-        let (mut exit_code, problem) = self.verdict(&ending, &interrupts, plan.as_ref());
-        if standing.is_killed.into_inner() && matches!(ending, Ending::Broken(_)) {
+        let (mut exit_code, problem) = self.verdict(&aftermath.ending, &interrupts, plan.as_ref());
+        if standing.is_killed.load(SeqCst) && aftermath.ending.why_short().is_some() {
             exit_code = KILLED;
         }
-        let mut committer = journal.finish()?;
-        let mut rows = hindsight.finish();
-        if let Ending::Broken(reason) = &ending {
-            rows.push(
-                Origin::host_now(),
-                Gap {
-                    kind: "lost",
-                    reason,
-                    source: if heard.is_forged { "wire" } else { "sensor" },
-                    ..Gap::default()
-                },
-            );
-        }
-        if rows.count() > 0 {
-            committer.commit(&mut rows, Milestone::None)?;
-        }
-        let judgement = committer.judging.finish(&mut rows);
-        last_row(&ending, exit_code, problem.as_deref(), &mut rows);
-        committer.commit(&mut rows, Milestone::End)?;
-        let advice = missing.advice(&committer.secrets.lock());
-        let mut problems: Vec<String> =
-            heard.messages.into_iter().chain(advice).chain(problem).collect();
-        match committer.writer.close() {
-            Err(error) if error.is_disk_full() => problems.push(format!(
-                "the store's disk is full; the rows are in its log, and the next command that finds room seals them\n{error}"
-            )),
-            closed => closed?,
-        }
-
+        let mut outcome = Outcome { runtime, ..recorder.close(aftermath, Some(exit_code))? };
+        outcome.problems =
+            heard.messages.into_iter().chain(outcome.problems).chain(problem).collect();
         interrupts.stand_down();
         for error in heard.outputs.into_iter().flatten().filter_map(|output| output.finish().err())
         {
-            problems.push(format!("cannot pass on the command's output: {}", error.desc()));
-            exit_code = if exit_code == 0 { FAILED } else { exit_code };
+            outcome.problems.push(format!("cannot pass on the command's output: {}", error.desc()));
+            outcome.exit_code = if exit_code == 0 { FAILED } else { exit_code };
         }
-        let complete =
-            !heard.lost_rows && disagreements == 0 && !matches!(ending, Ending::Broken(_));
-        Ok(Outcome {
-            session,
-            exit_code,
-            runtime,
-            rows: committer.rows,
-            complete,
-            problems,
-            judgement,
-        })
+        Ok(outcome)
     }
 
     fn plan(&self, options: &GuestOptions, user: &User, waiter: &Waiter) -> Result<Plan, Error> {
@@ -291,7 +217,7 @@ impl Run {
         Ok(Plan::new(request, waiter)?)
     }
 
-    /// The exit code, as a shell would give it, and what went wrong.
+    /// The exit code, as a shell would give it, and why the command did not start.
     fn verdict(
         &self,
         ending: &Ending,
@@ -314,12 +240,23 @@ impl Run {
                 )
             }
             Ending::NotStarted(error) => (126, Some(format!("cannot run {command}: {error}"))),
-            Ending::Broken(reason) => {
+            Ending::Left | Ending::Broken(_) | Ending::Forged(_) => {
                 let cancelled_by = interrupts.asked().filter(|_| !interrupts.is_forwarding());
-                (cancelled_by.map_or(FAILED, |signal| 128 + signal as u8), Some(reason.clone()))
+                (cancelled_by.map_or(FAILED, |signal| 128 + signal as u8), None)
             }
         }
     }
+}
+
+fn shared(plan: Option<&Plan>, workspace: &[u8]) -> Shared {
+    Shared(match plan {
+        Some(plan) => {
+            plan.shared().map(|(source, target)| (source.into(), target.into())).collect()
+        }
+        None => [Path::new("/"), OsStr::from_bytes(workspace).as_ref()]
+            .map(|it| (PathBuf::from(it), it.into()))
+            .into(),
+    })
 }
 
 fn guest<'a>(
@@ -358,20 +295,4 @@ fn guest<'a>(
         disk: limits.disk,
         notices: None,
     })
-}
-
-fn last_row(ending: &Ending, exit_code: u8, reason: Option<&str>, rows: &mut Rows) {
-    let signal =
-        if let Ending::Finished(status) = ending { status.signal().map(i64::from) } else { None };
-    let clean = !matches!(ending, Ending::Broken(_));
-    let (exit_code, reason) = (Some(exit_code.into()), reason.filter(|_| !clean));
-    let end = Lifecycle {
-        event: "session_end",
-        exit_code,
-        signal,
-        clean: Some(clean),
-        reason,
-        ..Lifecycle::default()
-    };
-    rows.push(Origin::host_now(), end);
 }

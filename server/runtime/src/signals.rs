@@ -4,6 +4,7 @@ use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 
 use porthole_abi::wire::{ToSensor, WindowSize};
+use porthole_guest::Progress;
 use porthole_schema::now_ns;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGWINCH};
 use signal_hook::iterator::Signals;
@@ -94,6 +95,22 @@ impl Interrupts {
     /// The record is safe, so from now on a signal ends this process.
     pub fn stand_down(&self) {
         self.over.store(true, SeqCst);
+    }
+}
+
+/// Slow work is told of, and ends at a signal.
+pub struct Waiter<'a> {
+    pub note: fn(&str),
+    pub interrupts: &'a Interrupts,
+}
+
+impl Progress for Waiter<'_> {
+    fn note(&self, message: &str) {
+        (self.note)(message);
+    }
+
+    fn cancelled(&self) -> bool {
+        self.interrupts.asked().is_some()
     }
 }
 

@@ -1,92 +1,141 @@
 //! A sandbox from its start to its end, with everything that watches it.
 
-use std::collections::HashMap;
-use std::os::unix::net::UnixStream;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
-use std::sync::mpsc::{Receiver, Sender};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use nix::unistd::Pid;
-use porthole_abi::wire::FrameReader;
-use porthole_guest::{Plan, Sandbox};
-use porthole_ingest::{Pairing, Part};
+use porthole_ingest::{Content, Ingest, Pairing};
 use porthole_network::Network;
+use porthole_schema::Origin;
 use porthole_schema::tables::Lifecycle;
-use porthole_schema::{Origin, SessionId};
 
 use crate::control::Caller;
-use crate::conversation::{Conversation, Ending};
 use crate::egress::{self, Missing};
-use crate::helm::{Helm, Signal};
-use crate::hindsight::Hindsight;
-use crate::journal::Journal;
+use crate::helm::{Helm, Lever, Signal, Standing};
+use crate::intake::Intake;
+use crate::recorder::{Ending, Recorder, Settings};
+use crate::sampler::Sampler;
 use crate::versions::Versions;
-use crate::vmm::{self, Sampler, Watcher};
+use crate::vmm::{self, WatchedVmm};
 
-const JUDGE: &str = "the network's judge";
+pub const JUDGE: &str = "the network's judge";
+/// Before compression: about 200 million ordinary rows.
+const RECORD_BYTES: u64 = 64 << 30;
 
 pub struct Supervision<'a> {
-    pub session: &'a SessionId,
-    /// With what watches its VMM, or why nothing does. `None` for `--local`.
-    pub guest: Option<(&'a Plan, Result<Watcher, String>)>,
-    pub network: Option<Network>,
-    pub time_limit: Option<Duration>,
-    pub hindsight: &'a mut Hindsight,
+    pub settings: &'a Settings<'a>,
+    pub recorder: &'a mut Recorder,
+    pub standing: &'a Standing,
+    pub content: Content,
+    /// No row is dated before it.
+    pub earliest: i64,
+    pub vmm: Option<WatchedVmm>,
+    pub lever: Lever,
+    pub network: Option<&'a mut Network>,
     pub versions: Option<&'a mut Versions>,
-    pub signals: (Sender<Signal>, Receiver<Signal>),
-    pub note: fn(&str),
+}
+
+/// How a conversation with a sensor ended.
+pub struct Parting<S> {
+    pub ending: Ending,
+    /// The guest should have reported every flow before this time.
+    pub reported_until: i64,
+    /// It is dropped once its processes have had their last sample.
+    pub sandbox: S,
 }
 
 pub struct Aftermath {
     pub ending: Ending,
     pub missing: Missing,
-    pub disagreements: usize,
+    pub has_lost_rows: bool,
     /// They learn of the session's end when they are dropped.
     pub callers: Vec<Caller>,
 }
 
+impl From<Ending> for Aftermath {
+    fn from(ending: Ending) -> Self {
+        Self { ending, missing: Missing::default(), has_lost_rows: false, callers: Vec::new() }
+    }
+}
+
 impl Supervision<'_> {
-    /// `launch` starts the workload, once all is watched.
-    pub fn run(
+    /// `converse` is called once all is watched.
+    pub fn run<S>(
         self,
-        mut sandbox: Sandbox,
-        mut conversation: Conversation,
-        launch: impl FnOnce(),
+        converse: impl FnOnce(&mut Intake, Option<&Network>) -> Parting<S>,
     ) -> Aftermath {
         let Self {
-            session,
-            guest,
+            settings,
+            recorder,
+            standing,
+            content,
+            earliest,
+            vmm,
+            lever,
             mut network,
-            time_limit,
-            hindsight,
             versions,
-            signals: (to_helm, signals),
-            note,
         } = self;
-        let Conversation { journal, outbox, standing, .. } = conversation;
-        let mut processes = if guest.is_some() { sandbox.processes() } else { Vec::new() };
-        let qemu = processes.last().map(|(_, pid)| Pid::from_raw(*pid as i32));
-        processes.extend(network.as_ref().map(|it| (JUDGE, it.judge.id())));
-        let (parts, watcher) =
-            guest.map(|(plan, watcher)| (parts(plan, &processes), watcher)).unzip();
-        let vmm_wire = watcher
-            .as_ref()
-            .and_then(|it| begin(it, &processes, network.as_ref(), &sandbox.runtime, journal));
+        let Recorder { session, journal, hindsight, to_helm, orders, .. } = recorder;
+        let (session, journal, orders) =
+            (&*session, &*journal, orders.take().expect("it is supervised once"));
         let (pairing, has_ended) = (Arc::<Mutex<Pairing>>::default(), AtomicBool::new(false));
-        conversation.ingest.pairing = network.as_ref().map(|_| pairing.clone());
-        let disagreements = |ran_for, has_ended| {
+        let mut ingest = Ingest::new(session.clone(), earliest, content);
+        ingest.pairing = network.as_ref().map(|_| pairing.clone());
+        let room = settings.policy.limits.record.unwrap_or(RECORD_BYTES);
+        let mut intake = Intake { ingest, journal, room, has_lost_rows: false, life: None };
+        let disagreements = |ran_for, ended_at| {
             let mut count = 0;
             journal.add_at_once(|rows| {
                 let mut pairing = pairing.lock().expect("no holder panics");
                 pairing.running_for += ran_for;
-                count = pairing.add_disagreements(session, has_ended, rows);
+                count = pairing.add_disagreements(session, ended_at, rows);
             });
             count
         };
+        let reports = network.as_mut().and_then(|it| it.take_reports());
+        let network = network.as_deref();
+        let vmm_wire = vmm.as_ref().and_then(|it| it.enlist(journal));
+        let watched = Vec::from_iter(
+            vmm.as_ref()
+                .map(|_| if vmm_wire.is_some() { "the VMM" } else { "what the VMM uses" })
+                .into_iter()
+                .chain(network.map(|it| match it.plug.is_tap {
+                    _ if it.is_passive => "the network, on a tap, with no policy",
+                    true => "the network, on a tap",
+                    false => "the network, under nat",
+                })),
+        );
+        if !watched.is_empty() {
+            let (runtime, reason) =
+                (vmm.as_ref().and_then(|it| it.runtime.as_deref()), watched.join(" and "));
+            let start = Lifecycle {
+                event: "sensor_start",
+                runtime,
+                reason: Some(&reason),
+                ..Lifecycle::default()
+            };
+            journal.add_at_once(|rows| rows.push(Origin::host_now(), start));
+        }
+        let (sampler, watcher, parts) = match vmm {
+            Some(it) => (
+                Some(Sampler::new(&it.processes, it.sample_every)),
+                it.watcher.and_then(Result::ok),
+                it.parts,
+            ),
+            None => Default::default(),
+        };
+        let helm = Helm {
+            session,
+            lever,
+            time_limit: settings.policy.limits.time,
+            standing,
+            journal,
+            outbox: &settings.outbox,
+            note: settings.note,
+        };
 
         std::thread::scope(|scope| {
-            let reports = network.as_mut().and_then(Network::take_reports).map(|mut next| {
+            let reports = reports.map(|mut next| {
                 let (pairing, has_ended) = (&pairing, &has_ended);
                 scope.spawn(move || {
                     let missing = egress::record(|| next().ok(), session, pairing, journal);
@@ -96,17 +145,14 @@ impl Supervision<'_> {
                     missing
                 })
             });
-            vmm_wire
-                .zip(parts)
-                .map(|(wire, parts)| scope.spawn(|| vmm::record(wire, parts, journal)));
+            vmm_wire.map(|wire| scope.spawn(|| vmm::record(wire, parts, standing, journal)));
             let helm = scope.spawn(|| {
-                let (mut sampler, mut count) = (Sampler::new(&processes), 0);
-                let helm = Helm { session, vmm: qemu, time_limit, standing, journal, outbox, note };
-                let callers = helm.steer(signals, |ran_for| {
-                    sampler.look(false, journal);
-                    count += disagreements(ran_for, false);
+                let (mut sampler, mut count) = (sampler, 0);
+                let callers = helm.steer(orders, |ran_for| {
+                    sampler.iter_mut().for_each(|it| it.look(false, journal));
+                    count += disagreements(ran_for, i64::MIN);
                 });
-                sampler.look(true, journal);
+                sampler.iter_mut().for_each(|it| it.look(true, journal));
                 (callers, count)
             });
 
@@ -118,8 +164,8 @@ impl Supervision<'_> {
                 end
             });
 
-            launch();
-            let ending = conversation.hold(&mut sandbox);
+            let Parting { ending, reported_until, sandbox } = converse(&mut intake, network);
+            intake.finish();
             drop(running);
             standing.read_until.store(i64::MAX, SeqCst);
             pairing.lock().expect("no holder panics").read_until = i64::MAX;
@@ -128,61 +174,16 @@ impl Supervision<'_> {
             drop(sandbox);
             end_versions.into_iter().for_each(|end| end());
             has_ended.store(true, SeqCst);
-            network.iter().for_each(Network::finish);
+            network.into_iter().for_each(Network::finish);
             let missing =
                 reports.map(|it| it.join().expect("it does not panic")).unwrap_or_default();
-            watcher.iter().flatten().for_each(Watcher::finish);
+            watcher.iter().for_each(vmm::Watcher::finish);
             // A guest that the host cut short had no chance to report its last flows.
-            count += disagreements(Duration::ZERO, standing.fatal.get().is_none());
-            Aftermath { ending, missing, disagreements: count, callers }
+            count += disagreements(
+                Duration::ZERO,
+                standing.fatal.get().map_or(reported_until, |_| i64::MIN),
+            );
+            Aftermath { ending, missing, has_lost_rows: intake.has_lost_rows || count > 0, callers }
         })
     }
-}
-
-/// The file servers come first, in the order of their shares.
-fn parts(plan: &Plan, processes: &[(&'static str, u32)]) -> HashMap<u32, Part> {
-    let mut shares = plan.sources();
-    let part = |&(name, pid): &(&str, u32)| {
-        (
-            pid,
-            Part {
-                exe: vmm::exe_of(pid),
-                share: shares
-                    .next()
-                    .and_then(|path| Some((path.into(), std::fs::File::open(path).ok()?))),
-                may_dial: name == JUDGE,
-            },
-        )
-    };
-    processes.iter().map(part).collect()
-}
-
-/// Notes what the host watches, and gives the wire of the VMM's events.
-fn begin(
-    watcher: &Result<Watcher, String>,
-    processes: &[(&str, u32)],
-    network: Option<&Network>,
-    runtime: &str,
-    journal: &Journal,
-) -> Option<FrameReader<UnixStream>> {
-    let pids = processes.iter().map(|(_, pid)| *pid);
-    let wire = watcher
-        .as_ref()
-        .map_err(String::clone)
-        .and_then(|it| it.enlist(pids).map_err(|why| why.to_string()));
-    let network = network
-        .map(|it| if it.plug.is_tap { "the network, on a tap" } else { "the network, under nat" });
-    let vmm = if wire.is_ok() { "the VMM" } else { "what the VMM uses" };
-    let watched = Vec::from_iter([vmm].into_iter().chain(network)).join(" and ");
-    journal.add_at_once(|rows| {
-        let start = Lifecycle {
-            event: "sensor_start",
-            runtime: Some(runtime),
-            reason: Some(&watched),
-            ..Lifecycle::default()
-        };
-        rows.push(Origin::host_now(), start);
-        wire.as_ref().err().into_iter().for_each(|why| vmm::unwatched(why, rows));
-    });
-    wire.ok()
 }

@@ -13,13 +13,14 @@ use porthole_detect::Vault;
 use porthole_guest::Progress;
 use porthole_ingest::SharedSecrets;
 use porthole_query::{Engine, literal};
-use porthole_schema::{Keep, Rows, SessionId, Stream, now_ns, text};
+use porthole_schema::{Keep, SessionId, Stream, now_ns, text};
 use porthole_store::{Store, Tree};
 use porthole_workspace::{Archivist, Content, Report, Scope, Tracker, Watch, hear};
 use serde::Deserialize;
 
+use crate::Error;
 use crate::journal::Journal;
-use crate::{Error, Run};
+use crate::recorder::Settings;
 
 const STORE_EVERY: Duration = Duration::from_millis(100);
 /// Past this, the workload waits for its files to be stored.
@@ -60,20 +61,22 @@ fn bytes_of(report: &Report) -> usize {
 
 impl Versions {
     /// Stores the workspace as it is, and adds its rows. `root` is where the workload has it.
+    /// If it `is_local`, no file server tells of changes.
     pub fn start(
-        run: &Run,
+        run: &Settings,
+        is_local: bool,
         session: &SessionId,
         root: &[u8],
         secrets: &SharedSecrets,
         progress: &dyn Progress,
-        rows: &mut Rows,
+        journal: &Journal,
     ) -> Result<Option<Self>, Error> {
-        let (policy, started_at) = (run.policy.clone().unwrap_or_default(), now_ns());
+        let (policy, started_at) = (run.policy.clone(), now_ns());
         let keep = policy.content.streams.get(&Stream::File).copied().unwrap_or_default();
         let Some(folder) = run.workspace.as_ref().filter(|_| keep != Keep::None) else {
             return Ok(None);
         };
-        let (folder, is_local) = (folder.canonicalize()?, run.guest.is_none());
+        let folder = folder.canonicalize()?;
         let mut vault = Vault::new(secrets.lock().vault.keys());
         vault.personal = policy.content.mask;
         let mut masks =
@@ -88,7 +91,7 @@ impl Versions {
         let basis = vault.keys().fingerprint(basis.join("\0").as_bytes());
 
         let (blobs, root) = (run.store.blob_writer(session)?, text::from_bytes(root).into_owned());
-        let earlier = last_tree(&run.store, &basis).unwrap_or_default();
+        let earlier = last_tree(run.store, &basis).unwrap_or_default();
         let mut archivist = Archivist::new(blobs, vault, root, basis, policy.workspace.limit);
         let earlier = archivist.still_stored(earlier);
         let watch = is_local.then(Watch::new).and_then(|watch| {
@@ -117,7 +120,7 @@ impl Versions {
         if progress.cancelled() {
             filing.archivist.gap("cut", "", "a signal came before all of it was read".into());
         }
-        filing.archivist.whole(started_at)(rows);
+        journal.add_at_once(filing.archivist.whole(started_at));
         let (socket, far_end) = UnixStream::pair()?;
         Ok(Some(Self { tracker, filing, is_local, socket: socket.into(), far_end }))
     }

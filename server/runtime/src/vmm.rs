@@ -1,30 +1,133 @@
 //! Watches the processes that run a guest, from the moment that it has booted.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::convert::Infallible;
 use std::os::unix::net::UnixStream;
-use std::path::PathBuf;
-use std::time::{Duration, Instant};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
 
-use porthole_abi::wire::{Events, FrameReader, FrameWriter, Overflow, Recording, ToHost, ToSensor};
-use porthole_guest::{Progress, Sandbox};
+use porthole_abi::wire::{
+    Capture, Events, Followed, Following, FrameReader, FrameWriter, Overflow, Recording, ToHost,
+    ToSensor,
+};
+use porthole_guest::{Plan, Progress, Sandbox};
 use porthole_ingest::{Part, VmmWatch};
-use porthole_schema::tables::{Gap, Vmm};
+use porthole_schema::tables::Gap;
 use porthole_schema::{Origin, Rows};
 use procfs::process::Process;
 
+use crate::helm::Standing;
 use crate::journal::Journal;
+use crate::sampler::exe_of;
+use crate::supervision::JUDGE;
 
-const SAMPLE_EVERY: Duration = Duration::from_secs(10);
 const PATIENCE: Duration = Duration::from_secs(60);
 
-/// A sensor on this kernel, which sees only a cgroup of its own.
+/// A sensor on this kernel, which sees only the processes that it is given.
 pub struct Watcher {
     sensor: Sandbox,
-    cgroup: PathBuf,
+    /// Where they are moved to. Somebody else's stay where they are.
+    cgroup: Option<PathBuf>,
 }
 
-pub fn unwatched(why: &str, rows: &mut Rows) {
+pub struct WatchedVmm {
+    pub runtime: Option<String>,
+    pub processes: Vec<(&'static str, u32)>,
+    pub parts: HashMap<u32, Part>,
+    /// Or why there is none. `None` where only samples are taken.
+    pub watcher: Option<Result<Watcher, String>>,
+    pub sample_every: Duration,
+}
+
+impl WatchedVmm {
+    /// The file servers come first, in the order of their shares.
+    pub fn own(
+        plan: &Plan,
+        runtime: &str,
+        processes: Vec<(&'static str, u32)>,
+        watcher: Result<Watcher, String>,
+    ) -> Self {
+        let mut shares = plan.sources();
+        let part = |&(name, pid): &(&str, u32)| {
+            let share =
+                shares.next().and_then(|path| Some((path.into(), std::fs::File::open(path).ok()?)));
+            (pid, Part { exe: exe_of(pid), share, may_dial: name == JUDGE, folders: None })
+        };
+        let (parts, sample_every) = (processes.iter().map(part).collect(), Duration::from_secs(10));
+        Self {
+            runtime: Some(runtime.to_owned()),
+            processes,
+            parts,
+            watcher: Some(watcher),
+            sample_every,
+        }
+    }
+
+    /// With no tap, it may carry the guest's traffic itself.
+    pub fn foreign(
+        pid: u32,
+        socket: Option<&Path>,
+        has_tap: bool,
+        watcher: Option<Result<Watcher, String>>,
+    ) -> Self {
+        let part = |pid| {
+            (
+                pid,
+                Part {
+                    exe: exe_of(pid),
+                    share: None,
+                    may_dial: !has_tap,
+                    folders: Some(folders_of(pid, socket)),
+                },
+            )
+        };
+        Self {
+            runtime: porthole_guest::program_of_process(pid),
+            processes: vec![("the VMM", pid)],
+            parts: with_descendants(pid).into_iter().map(part).collect(),
+            watcher,
+            sample_every: Duration::from_secs(60),
+        }
+    }
+
+    /// Gives the wire of its events.
+    pub fn enlist(&self, journal: &Journal) -> Option<FrameReader<UnixStream>> {
+        let pids = self.processes.iter().map(|(_, pid)| *pid);
+        let wire = self
+            .watcher
+            .as_ref()?
+            .as_ref()
+            .map_err(String::clone)
+            .and_then(|it| it.enlist(pids).map_err(|why| why.to_string()));
+        wire.inspect_err(|why| journal.add_at_once(|rows| unwatched(why, rows))).ok()
+    }
+}
+
+/// Those of its socket, of the files that it has open, and of the paths in its arguments.
+fn folders_of(pid: u32, socket: Option<&Path>) -> HashSet<PathBuf> {
+    let Ok(process) = Process::new(pid as i32) else { return HashSet::new() };
+    let open = process.fd().into_iter().flatten().flatten().filter(|it| it.fd > 2).filter_map(
+        |it| match it.target {
+            procfs::process::FDTarget::Path(path) => Some(path),
+            _ => None,
+        },
+    );
+    let (words, cwd) = (process.cmdline().unwrap_or_default(), process.cwd().unwrap_or_default());
+    let named = words
+        .iter()
+        .skip(1)
+        .flat_map(|word| word.split([',', '=', ':']))
+        .map(|part| cwd.join(part));
+    let files = open
+        .chain(named.filter(|it| it.exists() && !it.is_dir()))
+        .chain(socket.and_then(|it| std::path::absolute(it).ok()));
+    files
+        .filter_map(|it| it.parent()?.canonicalize().ok())
+        .filter(|it| !it.starts_with("/dev"))
+        .collect()
+}
+
+fn unwatched(why: &str, rows: &mut Rows) {
     let reason = &format!("what the VMM does is not watched: {why}");
     rows.push(
         Origin::host_now(),
@@ -40,21 +143,29 @@ fn with_descendants(pid: u32) -> Vec<u32> {
 }
 
 impl Watcher {
-    /// Its probes load while the guest boots.
-    pub fn start(hooks: bool, progress: &dyn Progress) -> Result<Self, String> {
+    /// Its probes load while the guest boots. `foreign` is a VMM that is running already.
+    pub fn start(
+        hooks: bool,
+        foreign: Option<u32>,
+        progress: &dyn Progress,
+    ) -> Result<Self, String> {
         if porthole_guest::local_obstacle().is_some() {
             return Err("that takes root, and a kernel with BTF and cgroup v2".to_owned());
         }
         let (sensor, cgroup) =
             porthole_guest::start_local(progress).map_err(|why| why.to_string())?;
         let overflow = Overflow::Pause { limit_ms: None };
-        let watcher = Self { sensor, cgroup };
-        watcher.send(&ToSensor::Watch(Recording {
+        let recording = Recording {
             all_syscalls: false,
             hooks,
             overflow,
             ring_bytes: 2 << 20,
             max_processes: 1024,
+        };
+        let watcher = Self { sensor, cgroup: foreign.is_none().then_some(cgroup) };
+        watcher.send(&foreign.map_or(ToSensor::Watch(recording), |pid| {
+            let whom = Followed::Processes(with_descendants(pid));
+            ToSensor::Follow(Box::new(Following { whom, recording, capture: Capture::default() }))
         }));
         Ok(watcher)
     }
@@ -63,8 +174,7 @@ impl Watcher {
         let _ = self.sensor.wire.try_clone().map(|wire| FrameWriter::new(wire).send(message));
     }
 
-    /// Gives the wire, on which their events follow.
-    pub fn enlist(
+    fn enlist(
         &self,
         pids: impl IntoIterator<Item = u32>,
     ) -> Result<FrameReader<UnixStream>, Box<dyn std::error::Error>> {
@@ -78,24 +188,39 @@ impl Watcher {
                 _ => {}
             }
         }
-        for pid in pids.into_iter().flat_map(with_descendants) {
-            std::fs::write(self.cgroup.join("cgroup.procs"), pid.to_string())?;
+        if let Some(cgroup) = &self.cgroup {
+            for pid in pids.into_iter().flat_map(with_descendants) {
+                std::fs::write(cgroup.join("cgroup.procs"), pid.to_string())?;
+            }
         }
         Ok(wire)
     }
 
     /// Ends [`record`], once everything has been reported.
     pub fn finish(&self) {
-        self.send(&ToSensor::Kill);
+        self.send(if self.cgroup.is_some() { &ToSensor::Kill } else { &ToSensor::Detach });
     }
 }
 
-pub fn record(mut wire: FrameReader<UnixStream>, parts: HashMap<u32, Part>, journal: &Journal) {
+pub fn record(
+    mut wire: FrameReader<UnixStream>,
+    parts: HashMap<u32, Part>,
+    standing: &Standing,
+    journal: &Journal,
+) {
+    let is_foreign = parts.values().any(|part| part.folders.is_some());
     let mut watch = VmmWatch::new(parts);
     let why = loop {
         match wire.receive() {
             Ok(ToHost::Events { events, .. }) => {
                 for event in Events::new(events.0).flatten() {
+                    // Until its guest has booted, one that somebody else manages is still being given its files.
+                    if is_foreign
+                        && standing.started.get().is_none()
+                        && matches!(event.what, porthole_abi::wire::What::File(_))
+                    {
+                        continue;
+                    }
                     let Some(deed) = watch.judge(&event) else { continue };
                     let bytes = deed.1.len();
                     journal.add(|rows| {
@@ -104,69 +229,11 @@ pub fn record(mut wire: FrameReader<UnixStream>, parts: HashMap<u32, Part>, jour
                     });
                 }
             }
-            Ok(ToHost::Finished { .. }) => return,
+            Ok(ToHost::Finished { .. } | ToHost::Detached) => return,
             Ok(ToHost::Failed(why)) => break why.to_owned(),
             Ok(_) => {}
             Err(why) => break format!("its sensor has gone: {why}"),
         }
     };
     journal.add_at_once(|rows| unwatched(&why, rows));
-}
-
-/// Reads what each process has used, and whether another traces it. That needs no privilege.
-pub struct Sampler {
-    /// Each with its name, its program, and its last tracer.
-    processes: Vec<(Process, &'static str, Option<String>, i32)>,
-    last: Instant,
-}
-
-pub fn exe_of(pid: u32) -> Option<String> {
-    let path = Process::new(pid as i32).and_then(|it| it.exe()).ok()?;
-    Some(porthole_schema::text::from_bytes(path.as_os_str().as_encoded_bytes()).into_owned())
-}
-
-impl Sampler {
-    pub fn new(processes: &[(&'static str, u32)]) -> Self {
-        let open =
-            |&(name, pid): &(_, u32)| Some((Process::new(pid as i32).ok()?, name, exe_of(pid), 0));
-        Self { processes: processes.iter().filter_map(open).collect(), last: Instant::now() }
-    }
-
-    pub fn look(&mut self, is_last: bool, journal: &Journal) {
-        let is_due = is_last || self.last.elapsed() >= SAMPLE_EVERY;
-        if is_due {
-            self.last = Instant::now();
-        }
-        for (process, name, exe, known_tracer) in &mut self.processes {
-            let origin = Origin {
-                pid: Some(process.pid().into()),
-                exe: exe.as_deref(),
-                ..Origin::host_now()
-            };
-            let tracer = process.status().map_or(0, |status| status.tracerpid);
-            if std::mem::replace(known_tracer, tracer) != tracer && tracer != 0 {
-                let detail = &format!(
-                    "by process {tracer}, {}",
-                    exe_of(tracer as u32).as_deref().unwrap_or("whose program is unknown")
-                );
-                journal.add_at_once(|rows| {
-                    rows.push(origin, Vmm { op: "traced", detail, ..Vmm::default() })
-                });
-            }
-            let Some(stat) = is_due.then(|| process.stat().ok()).flatten() else { continue };
-            let io = process.io().ok();
-            let sample = Vmm {
-                op: "sample",
-                detail: name,
-                cpu_ns: Some(
-                    ((stat.utime + stat.stime) * (1_000_000_000 / procfs::ticks_per_second()))
-                        as i64,
-                ),
-                memory_bytes: Some((stat.rss * procfs::page_size()) as i64),
-                read_bytes: io.map(|it| it.rchar as i64),
-                written_bytes: io.map(|it| it.wchar as i64),
-            };
-            journal.add_at_once(|rows| rows.push(origin, sample));
-        }
-    }
 }

@@ -187,6 +187,7 @@ impl Ingest {
                 What::Encrypted { flow } => flows.encrypted(actor, flow),
                 What::Traffic { flow, .. } => flows.close(flow, agent, sink),
                 What::Exec(ref exec) if exec.errno == 0 => inputs.executed(actor, sink),
+                What::Running { .. } => inputs.executed(actor, sink),
                 What::File(ref file) => inputs::file_operation(actor, file, sink),
                 What::FileRead { path, bytes, size } => {
                     inputs.file_read(actor, path.0, bytes.0, size, sink)

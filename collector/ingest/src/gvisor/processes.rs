@@ -8,8 +8,6 @@ use super::messages::{Cloned, Context};
 /// One that this many others have been busier than is forgotten, and comes back as a new one.
 const REMEMBERED: usize = 1 << 15;
 const FRESH_LIMIT: usize = 128;
-/// For a stream from outside the sandbox, or from before the trace. No rule takes it for a sign.
-const UNKNOWN: Standard = Standard::Device;
 
 /// Who did something, and when.
 #[derive(Clone, Copy, Default)]
@@ -55,7 +53,7 @@ impl Process {
             _ if path.starts_with(b"/dev/") && !path.starts_with(b"/dev/shm/") => Standard::Device,
             // gVisor does not give the inode.
             [b'/', ..] => Standard::File(0),
-            _ => inode("pipe", path).map_or(UNKNOWN, Standard::Pipe),
+            _ => inode("pipe", path).map_or(Standard::Unknown, Standard::Pipe),
         };
         self.replace(fd, stream);
     }
@@ -110,7 +108,7 @@ impl Processes {
         if is_new {
             let nobody = Process {
                 serial: 0,
-                streams: [UNKNOWN; 2],
+                streams: [Standard::Unknown; 2],
                 has_terminal: false,
                 fresh: Vec::new(),
             };

@@ -4,7 +4,7 @@ use crate::table::table;
 table! {
     /// A session or a process starting or ending, or a pause.
     lifecycle: Lifecycle {
-        /// `session_start`, `sensor_start`, `process_start`, `process_end`, `pause`, `limit`, `freeze`, `thaw`, `kill`, `resize`, `import` or `session_end`.
+        /// `session_start`, `sensor_start`, `container_start`, `process_start`, `process_end`, `pause`, `limit`, `freeze`, `thaw`, `kill`, `resize`, `import` or `session_end`.
         event: Text,
         /// The process that forked this one. NULL for the command itself.
         parent_id: Maybe<Text>,
@@ -20,7 +20,7 @@ table! {
         until: Maybe<Time>,
         /// `session_end`: whether the sensor reported everything up to the end.
         clean: Maybe<Flag>,
-        /// Why a session did not end cleanly, why it was paused, frozen, thawed or killed, which limit it met, or which probes a sensor loaded.
+        /// Why a session did not end cleanly, why it was paused, frozen, thawed or killed, which limit it met, or which probes a sensor loaded. `process_start`: `already running`, if its start was not seen.
         reason: Maybe<Text>,
         /// `session_start`: the session's name. `import`: the file's path.
         name: Maybe<Text>,
@@ -32,17 +32,17 @@ table! {
         labels: Labels,
         /// `session_start`: the kind of work that it is compared with.
         profile: Maybe<Text>,
-        /// `session_start`: the command, quoted as for a shell.
+        /// `session_start`: the command, quoted as for a shell. `process_start`: that of a process that was already running.
         command: Maybe<Text>,
         /// `session_start`: the path given to `--image`, or `host` for the host's `/usr`.
         image: Maybe<Text>,
         /// `session_start`: the digest of the policy in force.
         policy_digest: Maybe<Text>,
-        /// `session_start`: the session that this one was restored or rerun from.
+        /// `session_start`: the session that this one reruns. `sensor_start`: the one that it goes on from.
         parent_session_id: Maybe<Text>,
         /// `sensor_start`: the release of the kernel that ran the workload.
         kernel: Maybe<Text>,
-        /// `sensor_start`: what ran that kernel, with its version.
+        /// `sensor_start`: what ran that kernel, with its version. `container_start`: what started the container.
         runtime: Maybe<Text>,
         /// `import`: the BLAKE3 digest of the file's lines.
         log_digest: Maybe<Text>,
@@ -52,16 +52,18 @@ table! {
         call_id: Maybe<Text>,
         /// How that is known: `command`, `argument`, `server`, `parent` or `only_call`.
         call_link: Maybe<Text>,
-        /// `session_start`: the command's arguments.
+        /// The arguments of `command`.
         argv: Texts,
         /// `session_start`: a guest's variables, or those of `--env` under `--local`, as `NAME=VALUE`.
         environment: Texts,
-        /// `session_start`: all else that `rerun` needs, such as the kernel, the mounts and the user.
+        /// `session_start`: all else that `rerun` needs, such as the kernel, the mounts and the user. `container_start`: [what the container was given](attaching.md#containers).
         setup: Labels,
         /// `session_start`, `resize`: the terminal's width, if there is one.
         width: Maybe<Int>,
         /// `session_start`, `resize`: its height.
         height: Maybe<Int>,
+        /// `sensor_start`: the last `seq` of the parent session that is this one's past too.
+        parent_seq: Maybe<Int>,
     }
 }
 

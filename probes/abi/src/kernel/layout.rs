@@ -40,6 +40,7 @@ layout! {
         task_tgid: "task_struct.tgid",
         task_thread_pid: "task_struct.thread_pid",
         task_leader: "task_struct.group_leader",
+        task_parent: "task_struct.real_parent",
         task_signal: "task_struct.signal",
         task_mm: "task_struct.mm",
         task_fs: "task_struct.fs",
@@ -55,6 +56,10 @@ layout! {
         mm_arg_end: "mm_struct.arg_end",
         mm_env_start: "mm_struct.env_start",
         mm_env_end: "mm_struct.env_end",
+        mm_program: "mm_struct.exe_file",
+        cred_bounds: "cred.cap_bset",
+        cred_namespace: "cred.user_ns",
+        user_namespace_level: "user_namespace.level",
         cred_uid: "cred.uid",
         cred_euid: "cred.euid",
         cred_gid: "cred.gid",
@@ -108,6 +113,7 @@ layout! {
         unix_address_name: "unix_address.name",
     }
     optional {
+        task_seccomp: "task_struct.seccomp.mode",
         sock_local_v6: "sock.__sk_common.skc_v6_rcv_saddr",
         sock_remote_v6: "sock.__sk_common.skc_v6_daddr",
         // A kernel may be built without io_uring. The sensor checks these when it is not.

@@ -28,6 +28,8 @@ pub mod kind {
     pub const URING_UNSEEN: u32 = 11;
     /// [`super::Content`], then its bytes, and then room that was not used.
     pub const CONTENT: u32 = 12;
+    /// [`super::Found`]. Unless an exec found it, `TARGET` is its program and `TEXT` the start of its arguments.
+    pub const FOUND: u32 = 13;
 }
 
 /// What a [`Content`] is of, and so what its `channel` is.
@@ -146,6 +148,21 @@ plain! {
         pub inner_pid: u32,
     }
 
+    /// A process whose fork was not seen.
+    pub struct Found {
+        pub tgid: u32,
+        pub inner_pid: u32,
+        pub parent_pid: u32,
+        pub is_listed: u32,
+    }
+
+    /// What holds a process in.
+    pub struct Confinement {
+        /// The bounding set, or 0 in a user namespace.
+        pub capabilities: u64,
+        pub seccomp_mode: u64,
+    }
+
     pub struct Exit {
         /// As `wait` gives it.
         pub status: u64,
@@ -172,6 +189,7 @@ plain! {
         pub is_script: u64,
         pub stdin: Opened,
         pub stdout: Opened,
+        pub confinement: Confinement,
     }
 
     /// What is behind a descriptor. Its mode is 0 if nothing is.

@@ -10,11 +10,30 @@ plain! {
         pub alarm_at: u64,
         /// No content is added to a ring that holds this many bytes.
         pub shed_at: u64,
+        /// A [`scope`].
+        pub scope: u64,
+        /// A call with this first argument is the sensor's, and fills in [`Sensor`].
+        pub cookie: u64,
+    }
+
+    /// What the sensor can change while the probes run.
+    pub struct Switches {
         /// A bit for each [`super::stream`] that is copied.
-        pub streams: u64,
-        /// Also watch any task from its next exec, such as a helper that the kernel starts.
-        pub whole_machine: u32,
+        pub streams: u32,
         pub all_syscalls: u32,
+        /// The reader sleeps with no timer, so any record wakes it.
+        pub is_asleep: u32,
+        /// Running processes have been listed, and can be taken on.
+        pub adopts: u32,
+    }
+
+    /// The sensor's own task, as the kernel has it.
+    pub struct Sensor {
+        pub root_mount: u64,
+        pub root_dentry: u64,
+        pub pid_namespace: u64,
+        pub pid_level: u32,
+        pub tgid: u32,
     }
 
     /// What to copy when one syscall returns. The fields after `notable` are [`arg`] indexes.
@@ -51,6 +70,20 @@ plain! {
         /// Set when the result goes to the ring's own table, and gets no descriptor.
         pub direct_slot: u8,
     }
+}
+
+/// Which processes are watched, besides the descendants of those that are.
+pub mod scope {
+    /// Those in `Settings::cgroup_id`, which the sensor has made.
+    pub const OWN_CGROUP: u64 = 0;
+    /// Those, and any task from its next exec, such as a helper that the kernel starts.
+    pub const OWN_GUEST: u64 = 1;
+    /// From here on, processes were running before the sensor. These are the ones in `LISTED`.
+    pub const LISTED: u64 = 2;
+    /// Those in or below the cgroup in `CGROUP`.
+    pub const CGROUP: u64 = 3;
+    /// All but the sensor.
+    pub const MACHINE: u64 = 4;
 }
 
 pub const VECTORED: u8 = u8::MAX - 1;
@@ -116,15 +149,12 @@ pub mod notable {
 }
 
 impl Settings {
-    pub const EMPTY: Self = Self {
-        cgroup_id: 0,
-        wake_at: 0,
-        alarm_at: 0,
-        shed_at: 0,
-        streams: 0,
-        whole_machine: 0,
-        all_syscalls: 0,
-    };
+    pub const EMPTY: Self =
+        Self { cgroup_id: 0, wake_at: 0, alarm_at: 0, shed_at: 0, scope: 0, cookie: 0 };
+}
+
+impl Switches {
+    pub const OFF: Self = Self { streams: 0, all_syscalls: 0, is_asleep: 0, adopts: 0 };
 }
 
 impl Action {

@@ -40,7 +40,7 @@ plain! {
     /// In the ring, before a packet's bytes.
     pub struct Copied {
         pub way: u8,
-        /// It was dropped, and goes on only if the judge sends it again.
+        /// It was dropped, and goes on only if the judge sends it again. On a passive tap it has passed, uncounted.
         pub is_held: u8,
         pub is_counted: u8,
         pub is_whole: u8,

@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use serde::{Deserialize, Serialize};
 
-use super::Bytes;
+use super::{Bytes, Container, Following, Hello, Receipt, Welcome};
 
 /// The bytes of one stream that may be sent and not yet consumed. A stream that its reader has
 /// stopped reading therefore never blocks the connection.
@@ -48,6 +48,25 @@ pub enum ToHost<'a> {
         limit: Limit,
         times: u64,
     },
+    /// In place of `Ready`, from a sensor that runs as a service.
+    Hello(Box<Hello>),
+    /// Events that list the processes which were living before the first batch of a new session.
+    Living {
+        clock: ClockPair,
+        events: Bytes<'a>,
+    },
+    /// A service has sent all that happened before this time. It is its heartbeat too.
+    Quiet {
+        at: u64,
+        clock: ClockPair,
+    },
+    /// All that happened before `Detach` has been sent.
+    Detached,
+    /// A service has been told to stop, and has sent everything.
+    Stopped {
+        is_by_init: bool,
+    },
+    Container(Box<Container>),
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -74,6 +93,11 @@ pub enum ToSensor<'a> {
     Watch(Recording),
     Freeze(bool),
     Kill,
+    /// In place of a launch: record processes that are running, until `Detach`.
+    Follow(Box<Following>),
+    Welcome(Box<Welcome>),
+    Receipt(Box<Receipt>),
+    Detach,
 }
 
 /// The last `Clock` that the sensor received, and its own clock at that moment.
@@ -135,7 +159,7 @@ pub struct Recording {
 }
 
 /// Which content the sensor reads. By default, none.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Capture {
     pub net: bool,
     pub tls: bool,

@@ -92,6 +92,13 @@ pub enum What<'a> {
         path: Bytes<'a>,
         is_installed: bool,
     },
+    /// In place of `Started`, for a process whose start was not seen. `argv` is as in an exec.
+    Running {
+        parent: u64,
+        inner_pid: u32,
+        exe: Option<Bytes<'a>>,
+        argv: Bytes<'a>,
+    },
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -169,6 +176,7 @@ pub enum Standard {
     File(u64),
     Null,
     Device,
+    Unknown,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -1,3 +1,4 @@
+use std::collections::VecDeque;
 use std::io::{self, BufReader, Read, Write};
 use std::sync::{Arc, Mutex, PoisonError};
 
@@ -58,7 +59,29 @@ impl<R: Read> FrameReader<R> {
         }
     }
 
+    /// Passes over everything up to the end of `mark`.
+    pub fn skip_past(&mut self, mark: &[u8]) -> Result<(), Error> {
+        let mut last = VecDeque::new();
+        for byte in self.stream.by_ref().bytes() {
+            last.push_back(byte?);
+            last.drain(..last.len().saturating_sub(mark.len()));
+            if last.iter().eq(mark) {
+                return Ok(());
+            }
+        }
+        Err(Error::Closed)
+    }
+
+    /// For bytes that are no frame.
+    pub fn stream(&mut self) -> &mut BufReader<R> {
+        &mut self.stream
+    }
+
     pub fn receive<'a, T: Deserialize<'a>>(&'a mut self) -> Result<T, Error> {
+        decode(self.next_frame()?)
+    }
+
+    pub fn next_frame(&mut self) -> Result<&[u8], Error> {
         let mut length = [0; 4];
         self.stream.read_exact(&mut length)?;
         let length = u32::from_le_bytes(length) as usize;
@@ -70,8 +93,12 @@ impl<R: Read> FrameReader<R> {
             Error::Closed => Error::CutShort,
             other => other,
         })?;
-        Ok(postcard::from_bytes(&self.frame)?)
+        Ok(&self.frame)
     }
+}
+
+pub fn decode<'a, T: Deserialize<'a>>(frame: &'a [u8]) -> Result<T, Error> {
+    Ok(postcard::from_bytes(frame)?)
 }
 
 /// The sending half. Clones share the stream, and their frames never interleave.

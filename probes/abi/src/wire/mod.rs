@@ -4,12 +4,14 @@
 //! length, then one postcard-encoded [`ToHost`] or [`ToSensor`]. Enums only ever gain variants at
 //! their end; any other change is a new [`VERSION`].
 
+mod attach;
 pub mod claim;
 mod control;
 mod event;
 mod frame;
 pub mod network;
 
+pub use attach::*;
 pub use control::*;
 pub use event::*;
-pub use frame::{Error, FRAME_LIMIT, FrameReader, FrameWriter, PREAMBLE, VERSION};
+pub use frame::{Error, FRAME_LIMIT, FrameReader, FrameWriter, PREAMBLE, VERSION, decode};

@@ -33,9 +33,22 @@ pub struct Report {
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Seen {
     Attempt(Attempt),
-    Traffic { flow: u64, bytes_out: u64, bytes_in: u64, closed: bool },
+    Traffic {
+        flow: u64,
+        bytes_out: u64,
+        bytes_in: u64,
+        closed: bool,
+    },
     Lookup(Lookup),
-    Dropped { reason: String, count: u64 },
+    Dropped {
+        reason: String,
+        count: u64,
+    },
+    /// On a passive tap, in place of `Dropped`.
+    Unread {
+        reason: String,
+        count: u64,
+    },
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

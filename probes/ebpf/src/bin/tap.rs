@@ -1,5 +1,6 @@
 //! The programs on a guest's tap. They pass and count the flows that have been allowed. Any other
 //! packet of the guest's is dropped, and a copy goes to the judge, so with no judge nothing new gets out.
+//! On a passive tap they make the same copies, and drop nothing.
 
 #![no_std]
 #![no_main]
@@ -28,6 +29,9 @@ const HEADERS: u32 = 256;
 /// Lets the tap's other filters have their say.
 const PASS: i32 = TC_ACT_UNSPEC;
 
+#[unsafe(no_mangle)]
+static IS_PASSIVE: i32 = 0;
+
 #[map]
 static FLOWS: HashMap<FlowKey, FlowState> =
     HashMap::with_max_entries(FLOW_LIMIT, BPF_F_NO_PREALLOC);
@@ -53,6 +57,18 @@ struct Segment {
     is_tcp: bool,
 }
 
+/// 1 or 0. With a branch on it, the compiler spills a register that was never set, which the verifier refuses.
+#[inline(always)]
+fn passive() -> i32 {
+    // SAFETY: a reference is valid to read. The loader replaces the value.
+    unsafe { core::ptr::read_volatile(&IS_PASSIVE) }
+}
+
+#[inline(always)]
+fn withheld() -> i32 {
+    TC_ACT_SHOT + (PASS - TC_ACT_SHOT) * passive()
+}
+
 #[classifier]
 pub fn from_guest(context: TcContext) -> i32 {
     let packet = context.skb.skb;
@@ -60,7 +76,8 @@ pub fn from_guest(context: TcContext) -> i32 {
     let (mark, is_tagged) = unsafe { ((*packet).mark, (*packet).vlan_present != 0) };
     let known = find(&context, FROM_GUEST);
     if mark == MARK_PASS {
-        context.set_mark(0);
+        // On a passive tap the mark is another judge's, whose own programs need it.
+        context.set_mark(mark * passive() as u32);
         known.into_iter().for_each(|(flow, segment)| count(flow, &segment, FROM_GUEST));
         return PASS;
     }
@@ -70,7 +87,7 @@ pub fn from_guest(context: TcContext) -> i32 {
     };
     let Some((flow, segment)) = known.filter(is_settled) else {
         copy(packet, Copied { is_held: 1, ..head }, COPY_LIMIT as u32);
-        return TC_ACT_SHOT;
+        return withheld();
     };
     let is_early = segment.is_tcp
         && segment.payload > 0
@@ -79,7 +96,7 @@ pub fn from_guest(context: TcContext) -> i32 {
     if (is_early || segment.flags & (FIN | SYN | RST) != 0)
         && !copy(packet, head, COPY_LIMIT as u32)
     {
-        return TC_ACT_SHOT;
+        return withheld();
     }
     count(flow, &segment, FROM_GUEST);
     PASS
@@ -91,6 +108,7 @@ pub fn to_guest(context: TcContext) -> i32 {
     // SAFETY: the verifier checks each use of the context, and of the helper.
     unsafe {
         match (*packet).mark {
+            MARK_PASS if passive() != 0 => return PASS,
             MARK_PASS => {
                 return helper::bpf_redirect((*packet).ifindex, BPF_F_INGRESS.into()) as i32;
             }
@@ -102,12 +120,14 @@ pub fn to_guest(context: TcContext) -> i32 {
     let wanted = match &known {
         Some((flow, _)) if flow.is_inspected != 0 => COPY_LIMIT as u32,
         Some((_, segment)) if segment.flags & (FIN | SYN | RST) == 0 => 0,
+        // An answer can come before the judge has heard of its question.
+        None => HEADERS + (COPY_LIMIT as u32 - HEADERS) * passive() as u32,
         _ => HEADERS,
     };
     let head =
         Copied { way: TO_GUEST as u8, is_held: 0, is_counted: known.is_some().into(), is_whole: 0 };
     if wanted != 0 && !copy(packet, head, wanted) {
-        return TC_ACT_SHOT;
+        return withheld();
     }
     known.into_iter().for_each(|(flow, segment)| count(flow, &segment, TO_GUEST));
     PASS

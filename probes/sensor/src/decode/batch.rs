@@ -1,5 +1,5 @@
 use porthole_abi::kernel::Header;
-use porthole_abi::wire::{Event, What};
+use porthole_abi::wire::{Container, Event, What};
 
 /// A piece ends at the first event past this. With the largest exec it still fits in a frame.
 const PIECE_BYTES: usize = 1 << 20;
@@ -8,6 +8,7 @@ const PIECE_BYTES: usize = 1 << 20;
 #[derive(Default)]
 pub struct Batch {
     pub bytes: Vec<u8>,
+    pub containers: Vec<Container>,
     piece_ends: Vec<usize>,
 }
 
@@ -21,7 +22,7 @@ impl Batch {
         self.add(Event { ts, process: 0, pid: 0, what });
     }
 
-    fn add(&mut self, event: Event) {
+    pub fn add(&mut self, event: Event) {
         if self.bytes.len() - self.piece_ends.last().unwrap_or(&0) > PIECE_BYTES {
             self.piece_ends.push(self.bytes.len());
         }
@@ -39,5 +40,6 @@ impl Batch {
         self.bytes.clear();
         self.bytes.shrink_to(PIECE_BYTES);
         self.piece_ends.clear();
+        self.containers.clear();
     }
 }

@@ -9,7 +9,7 @@ use super::packages::Packages;
 use super::reads::Reads;
 use super::tls::{Handshakes, Libraries};
 use super::{Batch, unwatched};
-use crate::cgroup::Freezer;
+use crate::freezer::Freezer;
 use crate::load::Probes;
 
 pub struct Content<'a> {
@@ -20,12 +20,13 @@ pub struct Content<'a> {
     pub libraries: Option<Libraries<'a>>,
     pub packages: Option<Packages>,
     wants_net: bool,
+    wants_tls: bool,
     /// The last process that had plaintext of no known flow.
     last_stray: u64,
 }
 
 impl<'a> Content<'a> {
-    pub fn new(probes: &'a Probes, capture: &Capture, freezer: Option<&'a Freezer>) -> Self {
+    pub fn new(probes: &'a Probes, capture: &Capture, freezer: &'a Freezer) -> Self {
         Self {
             sockets: Recent::new(1 << 14),
             handshakes: Handshakes::new(),
@@ -33,8 +34,15 @@ impl<'a> Content<'a> {
             libraries: capture.tls.then(|| Libraries::new(probes, freezer)),
             packages: capture.packages.then(Packages::new),
             wants_net: capture.net,
+            wants_tls: capture.tls,
             last_stray: 0,
         }
+    }
+
+    /// Probes that a library has are kept, and what they copy is passed over.
+    pub fn retune(&mut self, probes: &'a Probes, capture: &Capture) {
+        self.reads = Reads::new(&probes.writes, capture);
+        (self.wants_net, self.wants_tls) = (capture.net, capture.tls);
     }
 
     pub fn touched(&mut self, header: &Header, touched: Option<Touched>, batch: &mut Batch) {
@@ -71,6 +79,7 @@ impl<'a> Content<'a> {
         let channel = match (content.stream, self.sockets.get_mut(&content.channel)) {
             (stream::PIPE, _) => Channel::Pipe(content.channel),
             (stream::ENVIRONMENT, _) => Channel::Environment,
+            (stream::TLS, _) if !self.wants_tls => return,
             (stream::TLS, _) => match self.handshakes.flow_of(header, content, bytes) {
                 Some(flow) => Channel::Tls(flow),
                 None if std::mem::replace(&mut self.last_stray, header.process)

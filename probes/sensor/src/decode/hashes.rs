@@ -40,15 +40,17 @@ impl<'a> Hashes<'a> {
             path: exe.path.clone()?,
             inode: exe.inode?,
             size: Some(exec.size).filter(|&size| size <= SIZE_LIMIT)?,
-            changed: (exec.ctime_sec, exec.ctime_nsec.into()),
+            // Since Linux 6.13 a high bit says that somebody has looked at the time.
+            changed: (exec.ctime_sec, (exec.ctime_nsec & 0x3fff_ffff).into()),
             writes: exec.writes,
         };
         if let Some(hash) = self.known.get(&version) {
             return Some(*hash);
         }
-        let running = format!("/proc/{pid}/exe");
-        let hash_at = |place| version.hash(&reopen::regular(place, |now| version.is(now))?.0);
-        let hash = [running.as_bytes(), &version.path].into_iter().find_map(hash_at)?;
+        let is_it = |now: &Metadata| version.is(now);
+        let hash_of = |opened: Option<(File, Metadata)>| version.hash(&opened?.0);
+        let hash = hash_of(reopen::of_process(pid, "exe", is_it))
+            .or_else(|| hash_of(reopen::regular(&version.path, is_it)))?;
         let bucket = version.inode as u32 % WRITE_BUCKETS;
         if self.writes.get(&bucket, 0).ok()? != version.writes {
             return None;

@@ -2,6 +2,7 @@
 
 mod addresses;
 mod batch;
+mod container;
 mod content;
 mod execs;
 mod files;
@@ -12,18 +13,20 @@ mod paths;
 mod reads;
 mod record;
 mod reopen;
+mod strangers;
 mod tls;
 mod uring;
 
 use std::collections::BTreeMap;
 
-use porthole_abi::kernel::{Argv, Call, Content, Exit, Fork, Header, NO_RESULT, kind, tag};
+use porthole_abi::kernel::{Argv, Call, Content, Exit, Fork, Header, NO_RESULT, kind, stream, tag};
 use porthole_abi::wire::{Bytes, Capture, GapKind, What};
 
-use crate::cgroup::Freezer;
-use crate::load::Probes;
+use crate::freezer::Freezer;
+use crate::load::{Probes, Scope};
 pub use batch::Batch;
 use record::{Fields, take};
+pub use strangers::push_running;
 
 /// What is kept about a process between its records.
 #[derive(Default)]
@@ -39,6 +42,8 @@ struct Watched {
     /// The counts that have been reported, by slot.
     counted: BTreeMap<u32, u32>,
     has_unseen_requests: bool,
+    root: reopen::Root,
+    role: container::Role,
 }
 
 pub struct Decoder<'a> {
@@ -51,14 +56,23 @@ pub struct Decoder<'a> {
     linkless: paths::Linkless,
     /// The count of dropped records, as of the last one.
     drops: u32,
+    /// Where something else starts the workload.
+    roots: Option<strangers::Roots>,
+    starts: Option<container::Starts>,
+    /// The time of the last record.
+    pub reached: u64,
     pub batch: Batch,
 }
 
 impl<'a> Decoder<'a> {
-    pub fn new(probes: &'a Probes, capture: &Capture, freezer: Option<&'a Freezer>) -> Self {
+    pub fn new(probes: &'a Probes, capture: &Capture, freezer: &'a Freezer) -> Self {
         let hashes = hashes::Hashes::new(&probes.writes);
-        Self {
+        let mut decoder = Self {
             probes,
+            roots: matches!(probes.scope, Scope::Cgroup(_) | Scope::Machine)
+                .then(strangers::Roots::new),
+            starts: matches!(probes.scope, Scope::Cgroup(_)).then(container::Starts::default),
+            reached: crate::monotonic_ns(),
             processes: BTreeMap::new(),
             hashes,
             flows: flows::Flows::new(),
@@ -66,7 +80,13 @@ impl<'a> Decoder<'a> {
             linkless: paths::Linkless::default(),
             drops: 0,
             batch: Batch::default(),
-        }
+        };
+        decoder.list_residents(capture.environments);
+        decoder
+    }
+
+    pub fn retune(&mut self, capture: &Capture) {
+        self.content.retune(self.probes, capture);
     }
 
     pub fn decode(&mut self, record: &[u8]) {
@@ -79,6 +99,18 @@ impl<'a> Decoder<'a> {
         if after_drop || matches!(header.kind, kind::URING_SUBMITTED | kind::URING_DONE) {
             self.linkless.forget();
         }
+        self.reached = header.ts;
+        let inherited = match header.kind {
+            kind::FOUND => {
+                self.found(header, &take(&mut rest)?, Fields::parse(rest));
+                return Some(());
+            }
+            kind::FORK => {
+                let Fork { parent, inner_pid, .. } = take(&mut { rest })?;
+                self.processes.get(&parent).map(|it| (it.root.clone(), it.role.of_child(inner_pid)))
+            }
+            _ => None,
+        };
         let batch = &mut self.batch;
         // A socket outlives its process, which must not be remembered again.
         let mut ended = Watched::default();
@@ -87,10 +119,24 @@ impl<'a> Decoder<'a> {
             _ => self.processes.entry(header.process).or_default(),
         };
         process.pid = header.pid;
+        if let Some(roots) = &mut self.roots {
+            if header.kind == kind::EXEC {
+                roots.update(header.pid, &mut process.root);
+            }
+            reopen::look_within(&process.root);
+        }
         match header.kind {
+            kind::FILE if process.role.is_runtime() => {
+                self.starts.as_mut()?.note_call(&take(&mut rest)?, Fields::parse(rest));
+            }
+            kind::CONTENT
+                if process.role.is_runtime()
+                    && take::<Content>(&mut { rest })?.stream != stream::ENVIRONMENT => {}
+            kind::SYSCALL | kind::RESOLVED | kind::SOCKET if process.role.is_runtime() => {}
             kind::FORK => {
                 let Fork { parent, tgid, inner_pid } = take(&mut rest)?;
                 process.tgid = tgid;
+                (process.root, process.role) = inherited.unwrap_or_default();
                 batch.push(header, What::Started { parent, inner_pid });
             }
             kind::EXIT => {
@@ -113,6 +159,11 @@ impl<'a> Decoder<'a> {
                 process.hints.remove(&header.thread);
                 let argv = process.argvs.remove(&header.thread).unwrap_or_default();
                 let (exec, fields) = (take(&mut rest)?, Fields::parse(rest));
+                if let Some(starts) = &mut self.starts
+                    && !starts.is_workloads_exec(header, &exec, &argv, process, batch)
+                {
+                    return Some(());
+                }
                 let inode = fields.get(tag::TARGET).map(|it| it.head.inode);
                 // Before the hash, which takes long.
                 self.content

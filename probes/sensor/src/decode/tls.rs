@@ -1,5 +1,6 @@
 //! Finds TLS libraries as the workload loads them, and gives their plaintext its flow.
 
+use std::fs::{File, Metadata};
 use std::os::unix::fs::MetadataExt;
 
 use porthole_abi::kernel::{Content, Header, TLS_LIBRARIES};
@@ -8,7 +9,7 @@ use porthole_abi::wire::{PauseCause, What};
 
 use super::files::Touched;
 use super::{Batch, reopen, unwatched};
-use crate::cgroup::{Freezer, Holder};
+use crate::freezer::{Freezer, Holder};
 use crate::load::{Probes, tls};
 use crate::monotonic_ns;
 
@@ -19,7 +20,7 @@ const LIBRARIES_LIMIT: usize = 48;
 
 pub struct Libraries<'a> {
     probes: &'a Probes,
-    freezer: Option<&'a Freezer>,
+    freezer: &'a Freezer,
     /// By inode and size, and for those with no probes by change time too.
     without: Recent<(u64, u64, i64), ()>,
     with: Vec<(u64, u64)>,
@@ -27,18 +28,38 @@ pub struct Libraries<'a> {
     pub watched_since: u64,
 }
 
+fn is_library(path: &[u8]) -> bool {
+    let name = path.rsplit(|&byte| byte == b'/').next().unwrap_or_default();
+    TLS_LIBRARIES.iter().any(|start| name.starts_with(start))
+}
+
 impl<'a> Libraries<'a> {
-    pub fn new(probes: &'a Probes, freezer: Option<&'a Freezer>) -> Self {
+    pub fn new(probes: &'a Probes, freezer: &'a Freezer) -> Self {
         Self { probes, freezer, without: Recent::new(1024), with: Vec::new(), watched_since: 0 }
     }
 
     pub fn opened(&mut self, header: &Header, touched: &Touched, batch: &mut Batch) {
-        let name = touched.path.rsplit(|&byte| byte == b'/').next().unwrap_or_default();
-        if touched.read_version.is_some()
-            && TLS_LIBRARIES.iter().any(|start| name.starts_with(start))
-        {
-            self.look(header, &touched.path, touched.inode, batch);
+        if touched.read_version.is_some() && is_library(&touched.path) {
+            self.look(
+                header,
+                reopen::regular(&touched.path, |it| Some(it.ino()) == touched.inode),
+                batch,
+            );
         }
+    }
+
+    /// For a process that loaded its libraries unseen.
+    pub fn running(&mut self, header: &Header, batch: &mut Batch) {
+        let maps = crate::census::text_of(header.pid, "maps").unwrap_or_default();
+        for line in maps.lines().filter(|it| it.contains(" r-xp ") && is_library(it.as_bytes())) {
+            let link = format!("map_files/{}", line.split(' ').next().unwrap_or_default());
+            self.look(header, reopen::of_process(header.pid, &link, |_| true), batch);
+        }
+        self.look(
+            header,
+            reopen::of_process(header.pid, "exe", |it| it.len() >= SMALLEST_PROGRAM),
+            batch,
+        );
     }
 
     pub fn run(
@@ -50,14 +71,16 @@ impl<'a> Libraries<'a> {
     ) {
         let is_known = |inode| self.without.get(&(inode, exec.size, exec.ctime_sec)).is_some();
         if exec.errno == 0 && exec.size >= SMALLEST_PROGRAM && !inode.is_some_and(is_known) {
-            self.look(header, format!("/proc/{}/exe", header.pid).as_bytes(), inode, batch);
+            self.look(
+                header,
+                reopen::of_process(header.pid, "exe", |it| Some(it.ino()) == inode),
+                batch,
+            );
         }
     }
 
-    fn look(&mut self, header: &Header, path: &[u8], inode: Option<u64>, batch: &mut Batch) {
-        let Some((file, metadata)) = reopen::regular(path, |it| Some(it.ino()) == inode) else {
-            return;
-        };
+    fn look(&mut self, header: &Header, opened: Option<(File, Metadata)>, batch: &mut Batch) {
+        let Some((file, metadata)) = opened else { return };
         let (identity, version) =
             ((metadata.dev(), metadata.ino()), (metadata.ino(), metadata.len(), metadata.ctime()));
         if self.with.contains(&identity) || self.without.get(&version).is_some() {
@@ -66,15 +89,15 @@ impl<'a> Libraries<'a> {
         let Some(functions) = tls::functions(&file) else {
             return self.without.insert(version, ());
         };
-        let (start, freezer) =
-            (monotonic_ns(), self.freezer.filter(|it| it.hold(Holder::Libraries, true).is_ok()));
+        let (start, is_held) =
+            (monotonic_ns(), self.freezer.hold(Holder::Libraries, true).unwrap_or(false));
         let outcome = match self.with.len() {
             LIBRARIES_LIMIT.. => Err(anyhow::anyhow!("{LIBRARIES_LIMIT} have them already")),
             _ => self.probes.watch_tls(&file, &functions),
         };
         self.watched_since = monotonic_ns();
-        if let Some(freezer) = freezer {
-            let _ = freezer.hold(Holder::Libraries, false);
+        if is_held {
+            let _ = self.freezer.hold(Holder::Libraries, false);
             batch.push_unowned(
                 start,
                 What::Paused { until: self.watched_since, cause: PauseCause::NewLibrary },

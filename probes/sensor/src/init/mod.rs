@@ -39,11 +39,15 @@ pub fn boot() -> Result<File> {
 }
 
 fn open_port() -> Option<File> {
+    File::options().read(true).write(true).open(named_port()?).ok()
+}
+
+pub fn named_port() -> Option<PathBuf> {
     let is_ours = |port: &fs::DirEntry| {
         fs::read_to_string(port.path().join("name")).is_ok_and(|name| name.trim() == PORT_NAME)
     };
     let port = fs::read_dir("/sys/class/virtio-ports").ok()?.flatten().find(is_ours)?;
-    File::options().read(true).write(true).open(Path::new("/dev").join(port.file_name())).ok()
+    Some(Path::new("/dev").join(port.file_name()))
 }
 
 /// Builds the machine that the workload sees.

@@ -1,5 +1,6 @@
 //! Loads the probes into the running kernel, and attaches them.
 
+mod adoption;
 pub mod calls;
 mod layout;
 pub mod tls;
@@ -14,9 +15,13 @@ use aya::programs::{Program, ProgramError};
 use aya::{Btf, Ebpf, EbpfLoader, Endianness};
 use aya_log::EbpfLogger;
 use bytemuck::{bytes_of, cast_slice};
-use porthole_abi::kernel::{Process, Settings, URING_OPCODES, UringAction, stream};
-use porthole_abi::wire::{Capture, Overflow, Recording};
+use porthole_abi::kernel::{
+    Process, Settings, Switches, URING_OPCODES, UringAction, scope, stream,
+};
+use porthole_abi::wire::{Capture, Recording};
 
+use crate::census::Resident;
+use crate::cgroup::Cgroup;
 use crate::ring::Ring;
 use layout::KernelTypes;
 
@@ -46,7 +51,23 @@ const OPEN_HOOK: Targets = ("file_opened", &["do_filp_open", "do_file_open"]);
 
 pub type ProcessTable = HashMap<MapData, u32, [u8; size_of::<Process>()]>;
 
+/// Which processes are watched, with all their descendants.
+pub enum Scope {
+    /// The id of a cgroup that the sensor has made.
+    OwnCgroup(u64),
+    /// The same, where the sensor is init.
+    OwnGuest(u64),
+    Processes(Vec<u32>),
+    Cgroup(Cgroup),
+    Machine,
+}
+
 pub struct Probes {
+    pub scope: Scope,
+    /// Those that were running before the probes, in the order of their serial numbers.
+    pub residents: Mutex<Vec<Resident>>,
+    pub listed_at: u64,
+    switches: Mutex<(Switches, Array<MapData, [u8; size_of::<Switches>()]>)>,
     ebpf: Mutex<Ebpf>,
     pub vital: Ring,
     pub bulk: Ring,
@@ -64,8 +85,7 @@ impl Probes {
     pub fn attach(
         recording: &Recording,
         capture: &Capture,
-        cgroup_id: u64,
-        whole_machine: bool,
+        scope: Scope,
     ) -> Result<(Self, Logger)> {
         let raw = std::fs::read(BTF_PATH).with_context(|| {
             format!("cannot read {BTF_PATH}: Porthole needs Linux 6.1 or later, built with BTF")
@@ -80,17 +100,20 @@ impl Probes {
         drop(types);
 
         let ring_bytes = u64::from(recording.ring_bytes);
+        let (kind, cgroup_id) = match scope {
+            Scope::OwnCgroup(id) => (scope::OWN_CGROUP, id),
+            Scope::OwnGuest(id) => (scope::OWN_GUEST, id),
+            Scope::Processes(_) => (scope::LISTED, 0),
+            Scope::Cgroup(_) => (scope::CGROUP, 0),
+            Scope::Machine => (scope::MACHINE, 0),
+        };
         let settings = Settings {
             cgroup_id,
+            scope: kind,
+            cookie: crate::random(),
             wake_at: (ring_bytes / 16).min(256 << 10),
-            alarm_at: match recording.overflow {
-                Overflow::Pause { .. } => ring_bytes / 2,
-                Overflow::Drop => u64::MAX,
-            },
+            alarm_at: ring_bytes / 2,
             shed_at: ring_bytes - ring_bytes / 8,
-            streams: streams(capture),
-            whole_machine: whole_machine.into(),
-            all_syscalls: recording.all_syscalls.into(),
         };
         let mut ebpf = EbpfLoader::new()
             .btf(None)
@@ -101,6 +124,10 @@ impl Probes {
             .map_max_entries("VITAL", recording.ring_bytes)
             .map_max_entries("BULK", recording.ring_bytes)
             .map_max_entries("PROCESSES", recording.max_processes)
+            .map_max_entries(
+                "LISTED",
+                if kind < scope::LISTED { 1 } else { recording.max_processes },
+            )
             .load(OBJECT)
             .context("the kernel refused the probes' maps")?;
 
@@ -128,7 +155,11 @@ impl Probes {
         // The rings stay in `ebpf`, for the programs that are loaded later.
         let [vital, bulk, alarm] = ["VITAL", "BULK", "ALARM"].map(|name| ring(ebpf.map(name)));
         let mut map = |name| ebpf.take_map(name).context("the probes lack a map");
-        let probes = Self {
+        let mut probes = Self {
+            scope,
+            residents: Mutex::default(),
+            listed_at: crate::monotonic_ns(),
+            switches: (Switches::OFF, map(".data.switches")?.try_into()?).into(),
             vital: vital?,
             bulk: bulk?,
             alarm: alarm?,
@@ -138,7 +169,26 @@ impl Probes {
             description,
             ebpf: ebpf.into(),
         };
+        probes.tune(recording.all_syscalls, capture)?;
+        probes.adopt(settings.cookie)?;
+        drop((btf, raw));
+        // SAFETY: it only gives back free pages, here the many that the kernel's BTF took.
+        unsafe { libc::malloc_trim(0) };
         Ok((probes, logger))
+    }
+
+    pub fn switch(&self, change: impl FnOnce(&mut Switches)) -> Result<()> {
+        let (switches, map) = &mut *self.switches.lock().expect("no holder panics");
+        change(switches);
+        Ok(map.set(0, bytemuck::cast::<_, [u8; size_of::<Switches>()]>(*switches), 0)?)
+    }
+
+    pub fn tune(&self, all_syscalls: bool, capture: &Capture) -> Result<()> {
+        self.switch(|it| (it.all_syscalls, it.streams) = (all_syscalls.into(), streams(capture)))
+    }
+
+    pub fn sees_whole_machine(&self) -> bool {
+        matches!(self.scope, Scope::OwnGuest(_) | Scope::Machine)
     }
 
     /// How often the kernel skipped a tracepoint's program because it was already running.
@@ -162,14 +212,25 @@ impl Probes {
     }
 }
 
-fn streams(capture: &Capture) -> u64 {
+/// A verifier's log ends with its reason, and can be longer than a frame.
+pub fn in_brief(error: &anyhow::Error) -> String {
+    let message = format!("{error:#}");
+    let lines: Vec<&str> = message.lines().collect();
+    match &lines[..] {
+        [first, .., _, _, _, _, _, _] => [&[*first], &lines[lines.len() - 6..]].concat(),
+        all => all.to_vec(),
+    }
+    .join("\n")
+}
+
+fn streams(capture: &Capture) -> u32 {
     let wanted = [
         (stream::NET, capture.net),
         (stream::HELLO, capture.net || capture.tls),
         (stream::PIPE, capture.pipes),
         (stream::ENVIRONMENT, capture.environments),
     ];
-    wanted.into_iter().map(|(stream, is_wanted)| u64::from(is_wanted) << stream).sum()
+    wanted.into_iter().map(|(stream, is_wanted)| u32::from(is_wanted) << stream).sum()
 }
 
 fn ring(map: Option<&Map>) -> Result<Ring> {

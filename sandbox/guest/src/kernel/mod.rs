@@ -1,5 +1,6 @@
 //! The kernel that a guest boots: one that is given, cached, installed here, or else fetched.
 
+pub mod config;
 mod fetch;
 mod modules;
 

@@ -34,8 +34,8 @@ pub struct Watch {
 
 struct Kernel {
     flows: HashMap<MapData, Key, [u8; size_of::<FlowState>()]>,
-    passing: Socket,
-    replying: Socket,
+    /// For packets that go on, and for replies. A passive tap sends neither.
+    senders: Option<[Socket; 2]>,
 }
 
 fn map<T: TryFrom<Map, Error = aya::maps::MapError>>(descriptor: OwnedFd) -> io::Result<T> {
@@ -49,12 +49,15 @@ impl Watch {
     pub fn new(
         [flows, copies, drops, passing, replying]: [OwnedFd; 5],
         own: Vec<IpAddr>,
+        is_passive: bool,
         registry: &Registry,
     ) -> io::Result<Self> {
         let copies: RingBuf<MapData> = map(copies)?;
         registry.register(&mut SourceFd(&copies.as_raw_fd()), GUEST, Interest::READABLE)?;
-        let kernel =
-            Kernel { flows: map(flows)?, passing: passing.into(), replying: replying.into() };
+        let kernel = Kernel {
+            flows: map(flows)?,
+            senders: (!is_passive).then(|| [passing.into(), replying.into()]),
+        };
         Ok(Self { copies, drops: map(drops)?, drops_counted: 0, relay: Relay::new(kernel, own) })
     }
 }
@@ -108,11 +111,11 @@ fn key(Ends { protocol, guest, peer }: Ends) -> Key {
 /// A packet that cannot be sent is lost, as on any network.
 impl Tap for Kernel {
     fn pass(&mut self, frame: &[u8]) {
-        let _ = self.passing.send(frame);
+        self.senders.iter().for_each(|[passing, _]| drop(passing.send(frame)));
     }
 
     fn reply(&mut self, frame: &[u8]) {
-        let _ = self.replying.send(frame);
+        self.senders.iter().for_each(|[_, replying]| drop(replying.send(frame)));
     }
 
     fn allow(&mut self, ends: Ends, state: FlowState) -> bool {

@@ -3,12 +3,14 @@
 use std::fs::File;
 use std::io::{self, ErrorKind};
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::path::Path;
 
-use aya::Ebpf;
+use aya::EbpfLoader;
 use aya::maps::Map;
 use aya::programs::tc::{self, NlOptions, SchedClassifierLink, TcAttachOptions};
 use aya::programs::{LinkOrder, MultiProgLink, SchedClassifier, TcAttachType};
 use nix::net::if_::if_nametoindex;
+use nix::sched::{CloneFlags, setns};
 use nix::sys::socket::{LinkAddr, SockaddrLike, bind};
 use porthole_abi::kernel::tap::{MARK_PASS, MARK_REPLY};
 use socket2::{Domain, Socket, Type};
@@ -20,7 +22,19 @@ const NEEDS_ROOT: &str =
     "watching a tap loads programs into this kernel, which takes root; `--net nat` needs none";
 
 /// They come off the tap when this is dropped.
-pub struct Programs(Vec<SchedClassifierLink>);
+pub struct Programs {
+    links: Vec<SchedClassifierLink>,
+    /// Bound to the tap.
+    socket: OwnedFd,
+    namespace: Option<File>,
+}
+
+/// Only a thread of its own enters the namespace.
+fn within<T: Send>(namespace: Option<&File>, work: impl FnOnce() -> T + Send) -> nix::Result<T> {
+    let enter =
+        || namespace.map_or(Ok(()), |it| setns(it, CloneFlags::CLONE_NEWNET)).map(|()| work());
+    std::thread::scope(|scope| scope.spawn(enter).join().expect("it does not panic"))
+}
 
 fn index_of(name: &str) -> Result<u32, Error> {
     if_nametoindex(name).map_err(|_| {
@@ -60,7 +74,30 @@ pub fn open(name: &str) -> Result<OwnedFd, Error> {
 
 impl Programs {
     /// Also gives what [`super::Watch`] takes.
-    pub fn attach(name: &str) -> Result<(Self, [OwnedFd; 5]), Error> {
+    pub fn attach(
+        name: &str,
+        namespace: Option<&Path>,
+        is_passive: bool,
+    ) -> Result<(Self, [OwnedFd; 5]), Error> {
+        let unusable = |why: &dyn std::fmt::Display| {
+            Error::Request(format!(
+                "cannot enter the network namespace {}: {why}",
+                namespace.unwrap_or("".as_ref()).display()
+            ))
+        };
+        let opened = namespace.map(File::open).transpose().map_err(|why| unusable(&why))?;
+        let (mut programs, passed) =
+            within(opened.as_ref(), || Self::attach_here(name, is_passive)).map_err(
+                |errno| match errno {
+                    nix::Error::EINVAL => unusable(&"it is not one"),
+                    _ => Error::Machine(NEEDS_ROOT.to_owned()),
+                },
+            )??;
+        programs.namespace = opened;
+        Ok((programs, passed))
+    }
+
+    fn attach_here(name: &str, is_passive: bool) -> Result<(Self, [OwnedFd; 5]), Error> {
         let index = index_of(name)?;
         let sender = |mark| {
             sender(index, mark).map_err(|error| match error.kind() {
@@ -77,7 +114,11 @@ impl Programs {
                 Vec::from_iter(causes).join(": ")
             ))
         };
-        let mut ebpf = Ebpf::load(OBJECT).map_err(|why| refused(&why))?;
+        let mut ebpf = EbpfLoader::new()
+            .btf(None)
+            .override_global("IS_PASSIVE", &u32::from(is_passive), true)
+            .load(OBJECT)
+            .map_err(|why| refused(&why))?;
         let mut links = Vec::new();
         for (own, way) in
             [("from_guest", TcAttachType::Ingress), ("to_guest", TcAttachType::Egress)]
@@ -108,11 +149,31 @@ impl Programs {
             }
             _ => unreachable!("the object has it"),
         };
-        Ok((Self(links), [map("FLOWS")?, map("COPIES")?, map("DROPS")?, passing, replying]))
+        let programs = Self { links, socket: passing.try_clone()?, namespace: None };
+        Ok((programs, [map("FLOWS")?, map("COPIES")?, map("DROPS")?, passing, replying]))
     }
 
     pub fn keepsakes(&self) -> io::Result<Vec<OwnedFd>> {
-        self.0.iter().filter_map(|link| link.fd().ok()).map(|fd| fd.try_clone_to_owned()).collect()
+        self.links
+            .iter()
+            .filter_map(|link| link.fd().ok())
+            .map(|fd| fd.try_clone_to_owned())
+            .collect()
+    }
+
+    pub fn has_lost_its_tap(&self) -> bool {
+        // The kernel gives no hardware address then, and an index of -1.
+        let Ok(bound) = socket2::SockRef::from(&self.socket).local_addr() else { return false };
+        // SAFETY: the storage is larger than the address of a packet socket, which it holds.
+        unsafe { bound.as_ptr().cast::<libc::sockaddr_ll>().read().sll_ifindex == -1 }
+    }
+}
+
+/// Before Linux 6.6 a filter is removed by its interface's number, which only its namespace knows.
+impl Drop for Programs {
+    fn drop(&mut self) {
+        let links = std::mem::take(&mut self.links);
+        let _ = within(self.namespace.as_ref(), || drop(links));
     }
 }
 

@@ -63,6 +63,8 @@ struct Watched {
     is_in_kernel: bool,
     /// Bytes that the kernel has not counted.
     uncounted: [u64; 2],
+    /// On a passive tap a flow can be over before the kernel counts it. Each way's first sequence number, and the bytes since.
+    copied: [Option<(u32, u32)>; 2],
     reading: Reading,
 }
 
@@ -112,7 +114,9 @@ impl<T: Tap> Relay<T> {
                 self.inward(&framed.packet, head.is_counted != 0, judge)
             }
             Some(framed) if head.is_held == 0 => self.follow(&framed.packet, FROM_GUEST, judge),
-            Some(framed) if framed.packet.is_whole => self.outward(&framed, judge),
+            Some(framed) if framed.packet.is_whole || judge.is_passive => {
+                self.outward(&framed, judge)
+            }
             _ if head.is_held == 0 => {}
             _ if frame.len() >= ARP_BYTES && frame[12..].starts_with(&ARP) => {
                 self.tap.pass(&frame[..ARP_BYTES])
@@ -124,7 +128,7 @@ impl<T: Tap> Relay<T> {
     fn outward(&mut self, framed: &Framed, judge: &mut Judge) {
         let (packet, ends, tcp) = (&framed.packet, framed.packet.ends(), framed.packet.tcp());
         if let Some(passes) = self.passes_without_flow(packet, judge) {
-            return if passes {
+            return if passes && !judge.is_passive {
                 self.tap.pass(&framed.onward(&packet.with_checksum()))
             };
         }
@@ -205,7 +209,9 @@ impl<T: Tap> Relay<T> {
     fn pass(&mut self, framed: &Framed, judge: &mut Judge) {
         let (packet, ends) = (&framed.packet, framed.packet.ends());
         let Some(watched) = self.flows.get_mut(&ends) else { return };
-        let mut frames = vec![framed.onward(&packet.with_checksum())];
+        let onward =
+            if judge.is_passive { Vec::new() } else { framed.onward(&packet.with_checksum()) };
+        let mut frames = vec![onward];
         match (&mut watched.reading, packet.tcp()) {
             (Reading::Dns(dialogue), Some(tcp)) if !packet.payload.is_empty() => {
                 let Some(allowed) = dialogue.ask(
@@ -240,7 +246,9 @@ impl<T: Tap> Relay<T> {
         if let Some(Fragment { id, .. }) = packet.fragment {
             self.datagrams.insert((ends.guest.ip(), ends.peer.ip(), id), ());
         }
-        if !watched.is_in_kernel || packet.fragment.is_some() || packet.has_extras {
+        // The kernel counts TCP by its sequence numbers, and a datagram when the judge sends it on.
+        let has_passed = judge.is_passive && packet.tcp().is_none();
+        if has_passed || !watched.is_in_kernel || packet.fragment.is_some() || packet.has_extras {
             watched.uncounted[FROM_GUEST] += packet.payload_length as u64;
         }
         self.follow(packet, FROM_GUEST, judge);
@@ -321,6 +329,7 @@ impl<T: Tap> Relay<T> {
                 has_finished: [false; 2],
                 is_in_kernel,
                 uncounted: [0; 2],
+                copied: [None; 2],
                 reading,
             },
         );
@@ -335,6 +344,12 @@ impl<T: Tap> Relay<T> {
         let is_answer = (way == TO_GUEST) == (watched.flow.attempt.op == SocketOp::Connect);
         if is_answer && (tcp.rst || tcp.syn) {
             judge.settle(&mut watched.flow, if tcp.rst { libc::ECONNREFUSED } else { 0 });
+        }
+        if judge.is_passive && !tcp.rst && (tcp.syn || tcp.fin || packet.payload_length > 0) {
+            let (first, bytes) = watched.copied[way].get_or_insert((tcp.start(), 0));
+            let reached =
+                tcp.start().wrapping_add(packet.payload_length as u32).wrapping_sub(*first);
+            *bytes = (*bytes).max(reached.cast_signed().max(0).cast_unsigned());
         }
         watched.has_finished[way] |= tcp.fin || tcp.rst;
         watched.has_finished[1 - way] |= tcp.rst;
@@ -398,7 +413,10 @@ impl Watched {
     fn count(&mut self, tap: &impl Tap) {
         let counted =
             self.is_in_kernel.then(|| tap.bytes(self.flow.ends())).flatten().unwrap_or_default();
-        let bytes = [FROM_GUEST, TO_GUEST].map(|way| counted[way] + self.uncounted[way]);
+        let bytes = [FROM_GUEST, TO_GUEST].map(|way| {
+            let copied = self.copied[way].map_or(0, |(_, bytes)| bytes.into());
+            (counted[way] + self.uncounted[way]).max(copied)
+        });
         if std::mem::replace(&mut self.flow.bytes, bytes) != bytes {
             self.last_used = Instant::now();
         }

@@ -160,11 +160,8 @@ fn module_of(path: &str) -> String {
 
 fn owners_in(site: &str) -> HashMap<String, Vec<Root>> {
     let mut owners = HashMap::<_, Vec<Root>>::new();
-    let folders = std::fs::read_dir(site)
-        .into_iter()
-        .flatten()
-        .flatten()
-        .filter_map(|it| it.path().into_os_string().into_string().ok());
+    let folders =
+        reopen::names_in(site).map(|name| format!("{}/{name}", site.trim_end_matches('/')));
     for root in folders
         .filter(|it| it.ends_with("-info"))
         .filter_map(|it| Root::around(Python, &it))

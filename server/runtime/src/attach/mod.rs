@@ -1,0 +1,113 @@
+//! `porthole attach`: sessions of a sandbox that something else started.
+
+mod container;
+mod guest;
+mod gvisor;
+mod news;
+mod session;
+
+use std::path::PathBuf;
+use std::sync::{Arc, LazyLock};
+
+use porthole_abi::wire::Recording;
+use porthole_guest::Channel;
+use porthole_models::ModelFiles;
+use porthole_network::Network;
+use porthole_policy::Policy;
+use porthole_rules::Pack;
+use porthole_store::Store;
+
+use crate::outbox::Outbox;
+use crate::signals::Interrupts;
+use crate::{Error, Naming, Outcome};
+pub use guest::examine_guest;
+
+pub struct Attach {
+    pub store: Store,
+    pub target: Target,
+    pub tap: Option<String>,
+    /// The tap's.
+    pub namespace: Option<PathBuf>,
+    pub vmm: Option<u32>,
+    pub workspace: Option<SharedFolder>,
+    pub naming: Naming,
+    pub recording: Recording,
+    pub policy: Option<Policy>,
+    pub protected: Vec<PathBuf>,
+    pub model: ModelFiles,
+}
+
+pub enum Target {
+    Guest(Channel),
+    Cgroup(PathBuf),
+    Gvisor(PathBuf),
+}
+
+/// A folder of the host that the sandbox has too.
+#[derive(Clone)]
+pub struct SharedFolder {
+    pub on_host: PathBuf,
+    pub inside: PathBuf,
+}
+
+type LazyPack = LazyLock<Arc<Pack>, Box<dyn FnOnce() -> Arc<Pack> + Send>>;
+
+/// What all of one command's sessions share.
+struct Attachment<'a> {
+    options: &'a Attach,
+    rules: Arc<LazyPack>,
+    interrupts: Arc<Interrupts>,
+    ready: &'a (dyn Fn(&str) + Sync),
+    report: &'a (dyn Fn(Outcome) + Sync),
+    note: fn(&str),
+}
+
+impl Attach {
+    /// Returns at a signal, or when the sandbox has gone. `ready` is told once that all is watched, and `report` of each
+    /// session's end. Call it on the main thread.
+    pub fn record(
+        &self,
+        rules: impl FnOnce() -> Pack + Send + 'static,
+        ready: &(dyn Fn(&str) + Sync),
+        report: &(dyn Fn(Outcome) + Sync),
+        note: fn(&str),
+    ) -> Result<(), Error> {
+        self.check()?;
+        let attachment = Attachment {
+            options: self,
+            rules: Arc::new(LazyLock::new(Box::new(|| rules().into()))),
+            interrupts: Interrupts::listen(Outbox::new().0, false)?,
+            ready,
+            report,
+            note,
+        };
+        match &self.target {
+            Target::Guest(channel) => attachment.follow_guest(channel),
+            Target::Cgroup(folder) => attachment.follow_container(folder),
+            Target::Gvisor(socket) => attachment.follow_sandboxes(socket),
+        }
+    }
+
+    fn check(&self) -> Result<(), Error> {
+        let refuse = |why: &str| Err(Error::Request(why.to_owned()));
+        let Some(policy) = &self.policy else { return Ok(()) };
+        if (Policy { egress: Default::default(), ..policy.clone() }).needs_guest() {
+            return refuse(
+                "`attach` did not start the sandbox, so its policy can have no [deny], and of [limits] only `time` and `record`",
+            );
+        }
+        match self.tap {
+            None if policy.names_egress => {
+                refuse("[egress] and --allow are enforced on a tap; add --tap NAME")
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// A policy that says nothing of egress cuts none.
+    fn watch_tap(&self) -> Result<Option<Network>, Error> {
+        let egress = self.policy.as_ref().filter(|it| it.names_egress).map(|it| &it.egress);
+        let watch = |name| Network::on_interface(name, self.namespace.as_deref(), egress);
+        Ok(self.tap.as_deref().map(watch).transpose()?)
+    }
+}
