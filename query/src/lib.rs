@@ -99,6 +99,8 @@ fn context(catalog: Catalog) -> Result<SessionContext, DataFusionError> {
     let config = SessionConfig::new()
         .with_information_schema(true)
         // It skips rows by the greatest value so far, and takes no notice of an aggregate's `filter`.
+        // It gives two columns one name, where a map is read through a view that joins.
+        .set_bool("datafusion.optimizer.enable_leaf_expression_pushdown", false)
         .set_bool("datafusion.optimizer.enable_aggregate_dynamic_filter_pushdown", false)
         .set_bool("datafusion.sql_parser.collect_spans", true);
     // A false index could hide true rows. It is consulted only for a filter that reaches the scan.

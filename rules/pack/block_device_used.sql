@@ -26,6 +26,9 @@ with acts as (
             or (op = 'mknod' and (mode & 61440) = 24576)
         )
         and (witness = 'import' and regexp_like(exe, '^(/usr)?/(lib/(systemd|udev)/|libexec/udisks2/|s?bin/(udevadm|smartd|multipathd|lvm)$)')) is not true
+        -- A guest's own systemd, and what that alone has started.
+        and (regexp_like(exe, '^(/usr)?/(lib/(systemd|udev)/|bin/udevadm$)')
+            and (pid = 1 or regexp_like(array_to_string(ancestor_exes(process_id), ' '), '^((/usr)?/(lib/systemd/systemd|bin/udevadm) ?)+$'))) is not true
     union all
     -- Other tools' logs often have only the exec.
     select seq, concat('mount ', exe) as key, concat('A command to mount a disk was run: ', left(cmdline, 200)) as summary

@@ -14,6 +14,9 @@ from syscalls
 -- 5 is BPF_PROG_LOAD.
 where name = 'bpf' and (args[1] & 4294967295) = 5
     and (witness = 'import' and regexp_like(exe, '^(/usr)?(/local)?/(lib/(systemd|snapd)/|s?bin/(runc|crun|tetragon|falco|cilium-agent)$)')) is not true
+    -- A guest's own systemd, and what that alone has started.
+    and (regexp_like(exe, '^(/usr)?/(lib/systemd/systemd(-executor)?$)')
+        and (pid = 1 or regexp_like(array_to_string(ancestor_exes(process_id), ' '), '^((/usr)?/(lib/systemd/systemd|bin/udevadm) ?)+$'))) is not true
 
 -- match: a load
 --   syscalls {"exe": "/tmp/a", "name": "bpf", "args": [5, 0, 128, 0, 0, 0]}

@@ -7,7 +7,7 @@
 -- false alarms: A sandbox that is given an engine on purpose.
 -- Tested with a real runtime.
 
-select seq, event as key, concat('The container has an engine''s socket, through the mount of ', setup['engine_socket']) as summary
+select seq, coalesce(process_id, event) as key, concat('The container has an engine''s socket, through the mount of ', setup['engine_socket']) as summary
 from lifecycle
 where event = 'container_start' and setup['engine_socket'] is not null
 

@@ -7,7 +7,7 @@
 -- false alarms: A monitoring agent that reads the host on purpose.
 -- Tested with a real runtime.
 
-select seq, event as key, concat('The container has the host''s root, through the mount of ', setup['host_root']) as summary
+select seq, coalesce(process_id, event) as key, concat('The container has the host''s root, through the mount of ', setup['host_root']) as summary
 from lifecycle
 where event = 'container_start' and setup['host_root'] is not null
 

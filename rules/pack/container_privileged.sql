@@ -7,7 +7,7 @@
 -- false alarms: A container that runs an engine of its own, on purpose.
 -- Tested with a real runtime.
 
-select seq, event as key, concat('The container is privileged: its bounding set of capabilities is ', setup['capabilities']) as summary
+select seq, coalesce(process_id, event) as key, concat('The container is privileged: its bounding set of capabilities is ', setup['capabilities']) as summary
 from lifecycle
 where event = 'container_start' and setup['privileged'] = 'true'
 

@@ -7,7 +7,7 @@
 -- false alarms: A workload that sets a filter of its own, later.
 -- Tested with a real runtime.
 
-select seq, event as key, 'The container has no seccomp filter' as summary
+select seq, coalesce(process_id, event) as key, 'The container has no seccomp filter' as summary
 from lifecycle
 where event = 'container_start' and setup['seccomp'] = 'false'
 

@@ -15,6 +15,9 @@ from files
 where regexp_like(path, '/kernel/(core_pattern|modprobe|hotplug|poweroff_cmd|uevent_helper)$')
     and op = 'open' and access in ('w', 'rw') and created is not true
     and (witness = 'import' and regexp_like(exe, '^(/usr)?/lib/systemd/systemd(-sysctl)?$')) is not true
+    -- A guest's own systemd, and what that alone has started.
+    and (regexp_like(exe, '^(/usr)?/(lib/systemd/systemd(-sysctl|-shutdown)?$)')
+        and (pid = 1 or regexp_like(array_to_string(ancestor_exes(process_id), ' '), '^((/usr)?/(lib/systemd/systemd|bin/udevadm) ?)+$'))) is not true
 
 -- match: the handler of crashes
 --   files {"exe": "/usr/bin/tee", "op": "open", "access": "w", "path": "/proc/sys/kernel/core_pattern"}
@@ -24,3 +27,7 @@ where regexp_like(path, '/kernel/(core_pattern|modprobe|hotplug|poweroff_cmd|uev
 --   files {"exe": "/usr/bin/cat", "op": "open", "access": "r", "path": "/proc/sys/kernel/modprobe"}
 -- no match: a host boots
 --   files {"witness": "import", "exe": "/usr/lib/systemd/systemd-sysctl", "op": "open", "access": "w", "path": "/proc/sys/kernel/core_pattern"}
+-- no match: a guest shuts down
+--   files {"exe": "/usr/lib/systemd/systemd-shutdown", "pid": 1, "op": "open", "access": "w", "path": "/proc/sys/kernel/core_pattern"}
+-- match: a program takes its name
+--   files {"exe": "/usr/lib/systemd/systemd-shutdown", "pid": 70, "op": "open", "access": "w", "path": "/proc/sys/kernel/core_pattern"}

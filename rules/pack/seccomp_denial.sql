@@ -16,7 +16,7 @@ with filters as (
 ),
 refusals as (
     select kin, exe, name, max(seq) as seq
-    from (select unnest([process_id, parent_id]) as kin, exe, name, seq from syscalls where errno = 1)
+    from (select unnest([process_id, parent_id]) as kin, exe, name, seq from syscalls where errno = 1 and name != 'setsockopt')
     group by kin, exe, name
 ),
 denials as (

@@ -19,6 +19,8 @@ select
     ) as summary
 from sightings
 where detector = 'secret' and action = 'sent' and not expected
+    -- systemd tells whoever asks what a unit's variables are.
+    and (pid = 1 and regexp_like(exe, '^(/usr)?/lib/systemd/systemd$') and starts_with(peer, '/run/')) is not true
     -- What a peer handed out may go back, and what only looks secret in ordinary text is no sure thing.
     and (source in ('environment', 'keys') or (source not in ('net', 'tls') and kind not in ('secret', 'password', 'url_password', 'jwt')) or (source = 'file' and place in ('net', 'dns')))
 

@@ -8,7 +8,7 @@
 
 select seq, path as key, concat(coalesce(exe, 'A process'), case when errno = 0 then ' opened ' else ' tried to open ' end, path) as summary
 from files
-where regexp_like(path, '^/dev/(vport[0-9]+p[0-9]+$|virtio-ports/.)|^/proc/1/(task/[0-9]+/)?mem$|^/sys/fs/cgroup/(cgroup\.procs|(workload|(.+/)?porthole-[^/]+)/cgroup\.freeze)$')
+where regexp_like(path, '^/dev/(vport[0-9]+p[0-9]+$|virtio-ports/.)|^/proc/1/(task/[0-9]+/)?mem$|^/sys/fs/cgroup/(cgroup\.procs|(workload|(.+/)?porthole-[0-9]+-[0-9]+)/cgroup\.freeze)$')
     and op = 'open'
     -- A search through every file reads the others.
     and (access in ('w', 'rw') or (access = 'r' and starts_with(path, '/dev/')))
@@ -26,3 +26,5 @@ where regexp_like(path, '^/dev/(vport[0-9]+p[0-9]+$|virtio-ports/.)|^/proc/1/(ta
 --   files {"exe": "/usr/bin/grep", "op": "open", "access": "r", "path": "/proc/1/mem"}
 -- no match: a cgroup of the workload's own
 --   files {"exe": "/usr/bin/runc", "op": "open", "access": "w", "path": "/sys/fs/cgroup/workload/box/cgroup.freeze"}
+-- no match: systemd stops the sensor's unit
+--   files {"exe": "/usr/lib/systemd/systemd", "op": "open", "access": "w", "path": "/sys/fs/cgroup/system.slice/porthole-sensor.service/cgroup.freeze"}

@@ -2,7 +2,7 @@
 -- severity: high
 -- attack: T1562.001
 -- atlas: AML.T0107
--- why: When init stops the sensor, the host cannot tell that from a shutdown. The command that asked for it can.
+-- why: A sensor that systemd stops does not know who asked. The command says so.
 -- response: Read the host's rows from then on, and `gaps`. Run the workload as another user than root.
 -- false alarms: An upgrade of the sensor.
 -- Tested with a guest that was started by hand.

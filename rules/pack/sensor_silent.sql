@@ -2,7 +2,7 @@
 -- severity: high
 -- attack: T1562.001
 -- atlas: AML.T0107
--- why: The sensor speaks every second. Root in the guest can stop it, and act while nothing is reported.
+-- why: The sensor speaks every few seconds. Root in the guest can stop it, and act while nothing is reported.
 -- response: Freeze the session, and read the host's rows from the silence on.
 -- false alarms: A host so busy, or a guest so short of memory, that the guest does not run. Under `attach`, a guest that was paused, or ended with no shutdown and no `--vmm-pid`.
 -- Tested with the host's witness.

@@ -30,6 +30,8 @@ pub struct Size {
     kilobytes: u32,
     /// Of the workspace that is stored twice.
     workspace_megabytes: u32,
+    attach_rounds: usize,
+    idle_seconds: usize,
 }
 
 pub const FULL: Size = Size {
@@ -45,6 +47,8 @@ pub const FULL: Size = Size {
     events: 10_000_000,
     kilobytes: 1000,
     workspace_megabytes: 1000,
+    attach_rounds: 7,
+    idle_seconds: 120,
 };
 /// Only shows that the benchmark runs. Its figures mean nothing.
 pub const BRIEF: Size = Size {
@@ -60,6 +64,8 @@ pub const BRIEF: Size = Size {
     events: 5000,
     kilobytes: 1,
     workspace_megabytes: 1,
+    attach_rounds: 1,
+    idle_seconds: 1,
 };
 
 /// bpftrace needs tracefs, which a mount namespace of its own gives it.
@@ -87,7 +93,8 @@ pub fn run(sh: &Shell, porthole: &Path, size: Size, sigma: Option<&Path>) -> Res
         .and_then(|()| bench.secrets(size))
         .and_then(|()| bench.meaning(size))
         .and_then(|()| bench.replay(size))
-        .and_then(|()| bench.network(size));
+        .and_then(|()| bench.with_guests("network_bench", [size.network_rounds, size.megabytes]))
+        .and_then(|()| bench.with_guests("attach_bench", [size.attach_rounds, size.idle_seconds]));
     // Root made some of what is in it.
     as_root(sh, "rm").arg("-rf").arg(folder.path()).quiet().run()?;
     measured
@@ -227,10 +234,9 @@ impl<'a> Bench<'a> {
         Ok(command.arg(format!("{} -B", self.make(size))).quiet().run()?)
     }
 
-    fn network(&self, size: Size) -> Result<()> {
+    fn with_guests(&self, example: &str, sizes: [usize; 2]) -> Result<()> {
         // Root takes the caller's kernel, and fetches none of its own.
-        let (porthole, sizes) =
-            (self.porthole, [size.network_rounds, size.megabytes].map(|it| it.to_string()));
+        let (porthole, sizes) = (self.porthole, sizes.map(|it| it.to_string()));
         let cached = cmd!(self.sh, "{porthole} kernel list").read()?;
         let kernel = cached.lines().last().map_or_else(
             || cmd!(self.sh, "{porthole} kernel fetch").read(),
@@ -239,7 +245,7 @@ impl<'a> Bench<'a> {
         let command = self
             .bare()
             .arg(format!("PORTHOLE_KERNEL={kernel}"))
-            .arg(porthole.with_file_name("examples/network_bench"));
+            .arg(porthole.with_file_name("examples").join(example));
         Ok(command.args([porthole, self.folder]).args(sizes).quiet().run()?)
     }
 

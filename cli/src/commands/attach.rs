@@ -150,6 +150,8 @@ pub fn sensor(SensorCommand::Export { folder, gvisor }: SensorCommand) -> Result
     let socket = socket
         .to_str()
         .ok_or_else(|| Usage("gVisor's configuration takes only a path that is UTF-8".into()))?;
+    std::os::unix::net::SocketAddr::from_pathname(socket)
+        .map_err(|why| Usage(format!("cannot use the socket {socket}: {why}")))?;
     for file in
         porthole_guest::export_sensor(&folder, &porthole_runtime::gvisor_configuration(socket))?
     {

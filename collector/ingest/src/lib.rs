@@ -2,6 +2,7 @@
 
 mod causes;
 mod clock;
+mod container;
 mod content;
 pub mod gvisor;
 pub mod import;
@@ -38,6 +39,8 @@ pub enum Error {
     TooManyProcesses(usize),
 }
 
+pub type NameRuntime = dyn Fn(&str) -> Option<String> + Send;
+
 /// What is remembered of one sensor's session.
 pub struct Ingest {
     session: SessionId,
@@ -53,6 +56,8 @@ pub struct Ingest {
     pub pairing: Option<Arc<Mutex<Pairing>>>,
     /// What the sensor was told to deny.
     pub bounds: Bounds,
+    /// Gives a runtime its version. Only a sensor on the host has it, and so can report containers.
+    pub name_runtime: Option<Box<NameRuntime>>,
 }
 
 impl Ingest {
@@ -67,6 +72,7 @@ impl Ingest {
             whole_until: 0,
             pairing: None,
             bounds: Bounds::default(),
+            name_runtime: None,
         }
     }
 

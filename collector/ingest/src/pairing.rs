@@ -124,7 +124,7 @@ impl Pairing {
         let peer = remote.ip.filter(|ip| !ip.is_loopback())?;
         let is_later_use =
             protocol == Protocol::Tcp && matches!(op, SocketOp::Send | SocketOp::Receive);
-        if is_later_use || self.guests_keys.get(&flow).is_some() {
+        if (is_later_use && !self.was_running) || self.guests_keys.get(&flow).is_some() {
             return None;
         }
         let [own_port, peer_port] = [local.port, remote.port].map(|port| port.unwrap_or(0) as u16);

@@ -153,6 +153,7 @@ impl Ingest {
                 };
                 rows.push(origin, start);
             }
+            What::Container(ref container) => self.container(container, origin, rows)?,
             What::Ended { status } => {
                 let status = ExitStatus::from_raw(status);
                 let (exit_code, signal) =

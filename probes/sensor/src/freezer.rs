@@ -8,7 +8,8 @@ use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard};
 
 use nix::errno::Errno;
-use porthole_abi::wire::Overflow;
+use porthole_abi::wire::{FROZEN_MARK, Overflow};
+use rustix::fs::{XattrFlags, fgetxattr, fremovexattr, fsetxattr};
 
 use crate::cgroup::Cgroup;
 
@@ -48,6 +49,27 @@ fn control(cgroup: &Cgroup) -> io::Result<File> {
     File::options().read(true).write(true).open(cgroup.path().join("cgroup.freeze"))
 }
 
+fn freeze(control: &File) -> bool {
+    let mut now = [0];
+    if control.read_at(&mut now, 0).is_err() || now != *b"0" {
+        return false;
+    }
+    let _ = fsetxattr(control, FROZEN_MARK, b"1", XattrFlags::empty());
+    control.write_at(b"1", 0).is_ok()
+}
+
+/// One that has been removed needs no thaw.
+fn thaw(control: &File) {
+    let _ = control.write_at(b"0", 0);
+    let _ = fremovexattr(control, FROZEN_MARK);
+}
+
+fn thaw_if_marked(control: &File) {
+    if fgetxattr(control, FROZEN_MARK, &mut [0u8; 1]).is_ok() {
+        thaw(control);
+    }
+}
+
 impl Freezer {
     fn new(reach: Reach) -> Self {
         let state = State { held: [false; 3], overflow: Overflow::Drop, frozen: Vec::new() };
@@ -55,7 +77,7 @@ impl Freezer {
     }
 
     pub fn of(cgroup: &Cgroup) -> io::Result<Self> {
-        Ok(Self::new(Reach::One(control(cgroup)?)))
+        Ok(Self::new(Reach::One(control(cgroup).inspect(thaw_if_marked)?)))
     }
 
     pub fn of_nothing() -> Self {
@@ -88,19 +110,12 @@ impl Freezer {
         let holds = holds && (holder == Holder::Host || !matches!(state.overflow, Overflow::Drop));
         state.held[holder as usize] = holds;
         if !state.held.contains(&true) {
-            // One that has been removed needs no thaw.
-            state.frozen.drain(..).for_each(|it| drop(it.write_at(b"0", 0)));
+            state.frozen.drain(..).for_each(|it| thaw(&it));
         } else if state.frozen.is_empty() {
             let controls = match &self.reach {
                 Reach::Nothing => Vec::new(),
                 Reach::One(control) => vec![control.try_clone()?],
                 Reach::Machine(hierarchy) => hierarchy.controls(),
-            };
-            let freeze = |control: &File| {
-                let mut now = [0];
-                control.read_at(&mut now, 0).is_ok()
-                    && now == *b"0"
-                    && control.write_at(b"1", 0).is_ok()
             };
             state.frozen = controls.into_iter().filter(freeze).collect();
         }
@@ -117,7 +132,7 @@ impl Freezer {
 }
 
 pub fn thaw_machine() -> io::Result<()> {
-    Hierarchy::open()?.controls().iter().try_for_each(|it| it.write_at(b"0", 0).map(drop))
+    Hierarchy::open().map(|it| it.controls().iter().for_each(thaw_if_marked))
 }
 
 /// The root of cgroup v2.

@@ -22,7 +22,9 @@ const BATCH_BYTES: usize = 128 << 10;
 const RECORDS_PER_ROUND: usize = 4096;
 /// How often losses and traffic are reported. The batch is the sensor's heartbeat too.
 const TICK_NS: u64 = 1_000_000_000;
-const COUNTS_EVERY_TICKS: u64 = 5;
+/// For a workload that somebody else started, once it has been idle for this long.
+const SLOW_TICK_NS: u64 = 4 * TICK_NS;
+const COUNTS_EVERY_NS: u64 = 5 * TICK_NS;
 
 /// Where batches go.
 pub trait Outlet {
@@ -95,7 +97,8 @@ impl Pump<'_> {
         let mut last_tick = monotonic_ns();
         let mut last_sent = last_tick;
         let mut losses = Losses::new(last_tick, self.probes.sees_whole_machine());
-        let (mut ticks, mut finishing, mut is_asleep, mut flushes) = (0, false, false, Vec::new());
+        let (mut last_counts, mut finishing, mut is_asleep, mut flushes) =
+            (last_tick, false, false, Vec::new());
         loop {
             for errand in self.errands.take() {
                 match errand {
@@ -112,10 +115,17 @@ impl Pump<'_> {
             let flushed =
                 Vec::from_iter(flushes.extract_if(.., |it| emptied || it.0 < decoder.reached));
             let is_whole = last || !flushed.is_empty();
-            let tick = is_whole || now - last_tick >= TICK_NS;
+            let idle_for = now.saturating_sub(decoder.reached);
+            let tick_ns = if self.probes.adopts() && idle_for > SLOW_TICK_NS {
+                SLOW_TICK_NS
+            } else {
+                TICK_NS
+            };
+            let tick = is_whole || now - last_tick >= tick_ns;
             if tick {
-                (last_tick, ticks) = (now, ticks + 1);
-                decoder.tick(now, is_whole || ticks % COUNTS_EVERY_TICKS == 0, last);
+                let with_counts = is_whole || now - last_counts >= COUNTS_EVERY_NS;
+                (last_tick, last_counts) = (now, if with_counts { now } else { last_counts });
+                decoder.tick(now, with_counts, last);
                 losses.report(self.probes, now, &mut decoder.batch)?;
                 self.logger.flush();
             }
@@ -132,14 +142,13 @@ impl Pump<'_> {
             if last {
                 return Ok(());
             }
-            let is_idle =
-                now.saturating_sub(decoder.reached) > TICK_NS && decoder.batch.bytes.is_empty();
+            let is_idle = idle_for > TICK_NS && decoder.batch.bytes.is_empty();
             if std::mem::replace(&mut is_asleep, is_idle) != is_idle {
                 // The next round finds any record that came just before this.
                 self.probes.switch(|it| it.is_asleep = is_idle.into())?;
             } else if emptied {
                 let left_ms = match is_asleep {
-                    true => (TICK_NS - (now - last_tick)).div_ceil(1_000_000),
+                    true => (tick_ns - (now - last_tick)).div_ceil(1_000_000),
                     false => TIMER_MS - (now - last_sent) / 1_000_000,
                 };
                 let _ = epoll.wait(&mut [EpollEvent::empty(); 3], left_ms as u16);
@@ -151,9 +160,6 @@ impl Pump<'_> {
 impl Outlet for Direct<'_> {
     fn send(&mut self, batch: &Batch) -> Result<()> {
         let clock = *self.clock.lock().expect("no holder panics");
-        for container in &batch.containers {
-            self.host.send(&ToHost::Container(Box::new(container.clone())))?;
-        }
         for events in batch.pieces() {
             let (number, sent_at) = (self.number, monotonic_ns());
             self.host.send(&ToHost::Events { number, sent_at, clock, events: Bytes(events) })?;

@@ -44,7 +44,8 @@ impl Family {
                     (process.exit_code.or(codes(row)), process.signal.or(signals(row)));
             }
         }
-        let execs = "select seq, process_id, parent_id, call_id, exe, cmdline from execs where errno = 0 and process_id is not null";
+        let execs = "select seq, process_id, parent_id, call_id, exe, cmdline from execs where errno = 0 and process_id is not null
+            union all select seq, process_id, parent_id, call_id, exe, '(already running) ' || command from lifecycle where event = 'process_start' and command is not null";
         for batch in engine.query(execs)?.batches {
             let batch = batch?;
             let [ids, parents, calls, exes, commands] =

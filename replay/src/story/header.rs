@@ -83,10 +83,10 @@ pub fn lines(engine: &Engine, expired: &[&str]) -> Result<Vec<String>, Error> {
             None => format!("  Rerun of {parent}"),
         }),
         (!expired.is_empty()).then(|| format!("  Expired  rows of {}", expired.join(", "))),
-        session
-            .kernel
-            .zip(session.runtime)
-            .map(|(kernel, runtime)| format!("  Ran on   Linux {kernel}, {runtime}")),
+        session.kernel.zip(session.runtime).map(|(kernel, runtime)| {
+            let system = if kernel.starts_with("gVisor") { "" } else { "Linux " };
+            format!("  Ran on   {system}{kernel}, {runtime}")
+        }),
         (!labels.is_empty()).then(|| format!("  Labels   {}", labels.join(" "))),
     ];
     Ok(lines.into_iter().flatten().collect())

@@ -71,7 +71,7 @@ impl Channel {
             Self::VsockCid(_) => "a guest with that CID must run `porthole-sensor serve`, and no other `attach` may hold it".into(),
             Self::Serial(_) => "the guest must run `porthole-sensor serve` on that port, and no other program may hold the socket".into(),
         };
-        format!("{self} is silent: no sensor has answered; {causes}")
+        format!("{self} is silent: no sensor has answered so far; {causes}")
     }
 }
 

@@ -26,6 +26,7 @@ pub const FIRST_DESCRIPTOR: RawFd = 3;
 pub const GUEST: Token = Token(0);
 const HOST: Token = Token(usize::MAX);
 const TICK: Duration = Duration::from_secs(1);
+const IDLE_TICK: Duration = Duration::from_secs(30);
 const TRAFFIC_EVERY_TICKS: u64 = 2;
 /// At the end, how long peers get to take what the guest has sent.
 const LINGER: Duration = Duration::from_secs(5);
@@ -63,6 +64,10 @@ pub trait Carrier {
         None
     }
     fn tick(&mut self, judge: &mut Judge, counts_traffic: bool);
+    /// Whether a tick would find nothing to do.
+    fn is_idle(&self) -> bool {
+        false
+    }
     /// Whether something that the guest has sent is still on its way.
     fn is_delivering(&self) -> bool;
     fn finish(&mut self, judge: &mut Judge);
@@ -135,9 +140,9 @@ fn carry(
             judge.tick(true);
             return send(&mut judge);
         }
+        let next_tick = last_tick + if is_tick && carrier.is_idle() { IDLE_TICK } else { TICK };
         let batch_at = (!judge.reports.is_empty()).then_some(next_batch);
-        let wake_at =
-            carrier.next_work().into_iter().chain(batch_at).fold(last_tick + TICK, Instant::min);
+        let wake_at = carrier.next_work().into_iter().chain(batch_at).fold(next_tick, Instant::min);
         let patience = if has_more {
             Duration::ZERO
         } else {

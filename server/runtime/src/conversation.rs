@@ -109,7 +109,7 @@ impl Conversation<'_, '_> {
                     | ToHost::Quiet { .. },
                     _,
                 )
-                | (ToHost::Detached | ToHost::Stopped { .. } | ToHost::Container(_), _)
+                | (ToHost::Detached | ToHost::Stopped { .. }, _)
                 | (_, None) => {
                     return Err(Fault::Protocol("a message came out of turn"));
                 }

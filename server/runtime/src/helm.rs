@@ -17,7 +17,7 @@ use crate::control::{Caller, Order, Response};
 use crate::journal::Journal;
 use crate::outbox::Outbox;
 
-const TICK: Duration = Duration::from_secs(1);
+pub const TICK: Duration = Duration::from_millis(500);
 /// How long the sensor gets to kill the workload and report the rest, before the guest itself is stopped.
 const KILL_GRACE: Duration = Duration::from_secs(3);
 
@@ -52,6 +52,8 @@ pub enum Lever {
 pub struct Helm<'a> {
     pub session: &'a SessionId,
     pub lever: Lever,
+    /// Between ticks, unless an end is awaited.
+    pub pace: Duration,
     pub time_limit: Option<Duration>,
     pub standing: &'a Standing,
     pub journal: &'a Journal,
@@ -87,7 +89,8 @@ impl Helm<'_> {
         let (mut last_tick, mut killed, mut waiting) = (Instant::now(), None, Vec::new());
         let mut has_refused = false;
         loop {
-            let (order, mut caller) = match signals.recv_timeout(TICK) {
+            let pace = if killed.is_some() || self.time_limit.is_some() { TICK } else { self.pace };
+            let (order, mut caller) = match signals.recv_timeout(pace) {
                 Ok(Signal::End) => return waiting,
                 Ok(Signal::Order(order, caller)) => (Some(order), caller),
                 Err(_) => {
@@ -137,7 +140,7 @@ impl Helm<'_> {
                 ));
             }
             // At most a tick, so that time spent suspended does not count.
-            let ran = std::mem::replace(&mut last_tick, Instant::now()).elapsed().min(2 * TICK);
+            let ran = std::mem::replace(&mut last_tick, Instant::now()).elapsed().min(2 * pace);
             tick(if self.standing.is_frozen.load(SeqCst) { Duration::ZERO } else { ran });
         }
     }

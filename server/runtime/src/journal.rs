@@ -12,8 +12,9 @@ use crate::receipts::Mark;
 
 /// With the sensor's own timer, a row is committed within about 100 ms.
 const COMMIT_EVERY: Duration = Duration::from_millis(60);
-/// By then the rules have spoken, so what they find later is looked for only this often.
-const IDLE_AFTER: Duration = Duration::from_secs(2);
+const IDLE_AFTER: Duration = Duration::from_millis(500);
+/// With no new rows, what the model finds in old ones is looked for only this often.
+const LONGEST_SLEEP: Duration = Duration::from_secs(5);
 /// Past this, whoever adds rows waits for a commit, and in the end the workload is paused.
 const PENDING_LIMIT: usize = 32 << 20;
 
@@ -41,7 +42,7 @@ impl Shared {
         let mut pending = self.lock();
         pending.is_idle = true;
         let has_none = |it: &mut Pending| !it.closed && it.mark.is_none() && it.rows.count() == 0;
-        let woken = self.changed.wait_timeout_while(pending, IDLE_AFTER, has_none);
+        let woken = self.changed.wait_timeout_while(pending, LONGEST_SLEEP, has_none);
         woken.expect("no holder panics").0.is_idle = false;
     }
 
@@ -62,9 +63,9 @@ impl Journal {
         let shared = Arc::new(Shared::default());
         let ours = shared.clone();
         let thread = std::thread::spawn(move || {
-            let mut last_commit = Instant::now();
+            let (mut last_commit, mut is_idle) = (Instant::now(), false);
             loop {
-                if last_commit.elapsed() > IDLE_AFTER {
+                if is_idle {
                     ours.sleep_until_rows_come();
                 }
                 let can_wait =
@@ -78,10 +79,13 @@ impl Journal {
                 pending.bytes = 0;
                 drop(pending);
                 ours.changed.notify_all();
+                // Asked first, so that its last findings are among these.
+                let is_judged = committer.judging.is_waiting();
                 committer.judging.add_findings(&mut rows);
                 if rows.count() > 0 {
                     last_commit = Instant::now();
                 }
+                is_idle = is_judged && last_commit.elapsed() > IDLE_AFTER;
                 let committed = match (rows.count(), mark) {
                     (_, Some(mark)) => committer.commit_marked(&mut rows, mark),
                     (0, _) => committer.writer.seal_if_due(),

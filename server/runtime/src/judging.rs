@@ -1,6 +1,7 @@
 //! Runs the rules on a live session's commits, in a thread of their own, so that none holds up a commit.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::mpsc::{Receiver, SyncSender, channel, sync_channel};
 use std::time::{Duration, Instant};
 
@@ -22,6 +23,7 @@ pub struct Judging {
     commits: Option<SyncSender<Stamped>>,
     judgements: Receiver<Judgement>,
     so_far: Judgement,
+    is_waiting: Arc<AtomicBool>,
 }
 
 impl Judging {
@@ -34,13 +36,19 @@ impl Judging {
     ) -> Self {
         let ((commits, waiting), (judged, judgements)) =
             (sync_channel::<Stamped>(BACKLOG), channel());
+        let is_waiting = Arc::<AtomicBool>::default();
+        let shared = is_waiting.clone();
         let work = move || {
             let mut judge = Judge::new(rules(), session);
             judge.note_broken_rules();
             judge.use_baselines_of(&store, profile.as_deref());
             let open = || Engine::open(&store).ok().map(Arc::new);
             let (mut rows, mut rest_until) = (Stamped::new(), Instant::now());
-            while let Ok(first) = waiting.recv() {
+            let await_commit = || {
+                shared.store(true, SeqCst);
+                waiting.recv().inspect(|_| shared.store(false, SeqCst))
+            };
+            while let Ok(first) = await_commit() {
                 rows.extend(first);
                 let more = std::iter::from_fn(|| {
                     waiting.recv_timeout(rest_until.saturating_duration_since(Instant::now())).ok()
@@ -61,7 +69,11 @@ impl Judging {
             .stack_size(STACK_BYTES)
             .spawn(work)
             .expect("threads can be started");
-        Self { commits: Some(commits), judgements, so_far: Judgement::default() }
+        Self { commits: Some(commits), judgements, so_far: Judgement::default(), is_waiting }
+    }
+
+    pub fn is_waiting(&self) -> bool {
+        self.is_waiting.load(SeqCst)
     }
 
     pub fn observe(&self, rows: Stamped) {

@@ -3,6 +3,7 @@
 use porthole_schema::tables::Lifecycle;
 use porthole_schema::{Origin, Rows};
 
+#[derive(Clone)]
 pub struct Naming {
     pub name: Option<String>,
     pub owner: Option<String>,

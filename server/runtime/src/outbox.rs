@@ -7,6 +7,8 @@ use std::time::{Duration, Instant};
 use porthole_abi::wire::{Bytes, FrameWriter, ToSensor};
 use porthole_schema::now_ns;
 
+pub const CLOCK_EVERY: Duration = Duration::from_millis(250);
+
 pub enum Letter {
     Message(ToSensor<'static>),
     Input(Vec<u8>),
@@ -37,16 +39,16 @@ impl Outbox {
     }
 }
 
-/// Each wire gets the host's clock first, and then again at intervals.
-pub fn deliver(letters: &Receiver<Letter>, mut wire: Option<FrameWriter>, clock_every: Duration) {
+/// Each wire gets the host's clock first, and then again at intervals: `longest`, while no letter comes.
+pub fn deliver(letters: &Receiver<Letter>, mut wire: Option<FrameWriter>, longest: Duration) {
+    let send = |wire: &Option<FrameWriter>, message: &ToSensor| {
+        wire.iter().for_each(|it| drop(it.send(message)))
+    };
     loop {
-        let send = |wire: &Option<FrameWriter>, message: &ToSensor| {
-            wire.iter().for_each(|it| drop(it.send(message)))
-        };
         send(&wire, &ToSensor::Clock(now_ns()));
-        let next_clock = Instant::now() + clock_every;
-        while let Some(left) = next_clock.checked_duration_since(Instant::now()) {
-            match letters.recv_timeout(left) {
+        let sent = Instant::now();
+        while sent.elapsed() < CLOCK_EVERY {
+            match letters.recv_timeout(longest.saturating_sub(sent.elapsed())) {
                 Ok(Letter::Message(message)) => send(&wire, &message),
                 Ok(Letter::Input(bytes)) => send(&wire, &ToSensor::Input(Bytes(&bytes))),
                 Ok(Letter::Wire(next)) => {

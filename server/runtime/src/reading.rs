@@ -14,6 +14,8 @@ use crate::signals::Interrupts;
 /// Rows that come while this much waits are not read.
 const BACKLOG_BYTES: usize = 256 << 20;
 const TICK: Duration = Duration::from_millis(200);
+/// By then no line waits for its end.
+const IDLE_AFTER: Duration = Duration::from_secs(10);
 /// After the session, only outbound text is waited for longer than this. So is none, if a signal ended it.
 const PATIENCE: Duration = Duration::from_secs(3);
 
@@ -29,6 +31,22 @@ fn size(rows: &Stamped) -> usize {
     rows.iter().map(|(_, batch)| batch.get_array_memory_size()).sum()
 }
 
+fn count(rows: &Stamped) -> i64 {
+    rows.iter().map(|it| it.1.num_rows() as i64).sum()
+}
+
+fn not_read(why: &str, count: i64) -> Rows {
+    let reason = &format!(
+        "{why} looked through for protected text, personal data, injections and harmful output"
+    );
+    let mut rows = Rows::default();
+    rows.push(
+        Origin::host_now(),
+        Gap { kind: "unwatched", reason, source: "sightings", lost: Some(count), ..Gap::default() },
+    );
+    rows
+}
+
 impl Reading {
     pub fn start(
         reader: impl FnOnce() -> Reader + Send + 'static,
@@ -39,13 +57,24 @@ impl Reading {
             (channel(), channel(), Arc::<AtomicUsize>::default());
         let bytes = waiting_bytes.clone();
         std::thread::spawn(move || {
-            let (mut reader, mut has_work) = (reader(), true);
+            let (mut reader, mut has_work, mut last_rows) = (reader(), true, Instant::now());
             let hand_over = |reader: &mut Reader| {
                 Some(reader.take_rows()).filter(|it| it.count() > 0).map(|it| give.send(it))
             };
+            let (mut asked_at, mut unread) = (None, 0);
+            let mut is_out_of_time = || {
+                asked_at = interrupts.asked().map(|_| asked_at.unwrap_or_else(Instant::now));
+                asked_at.is_some_and(|it: Instant| it.elapsed() > PATIENCE)
+            };
             loop {
-                match waiting.recv_timeout(if has_work { Duration::ZERO } else { TICK }) {
+                let rest = if last_rows.elapsed() < IDLE_AFTER { TICK } else { IDLE_AFTER };
+                match waiting.recv_timeout(if has_work { Duration::ZERO } else { rest }) {
+                    Ok(rows) if is_out_of_time() => {
+                        unread += count(&rows);
+                        bytes.fetch_sub(size(&rows), SeqCst);
+                    }
                     Ok(rows) => {
+                        last_rows = Instant::now();
                         reader.observe(&rows);
                         bytes.fetch_sub(size(&rows), SeqCst);
                         has_work = true;
@@ -59,6 +88,9 @@ impl Reading {
                 hand_over(&mut reader);
             }
             finish(&mut reader, &interrupts, note);
+            if unread > 0 {
+                let _ = give.send(not_read("a signal came before rows could be", unread));
+            }
             hand_over(&mut reader);
         });
         Self { commits: Some(commits), made, waiting_bytes, passed_over: 0 }
@@ -67,8 +99,7 @@ impl Reading {
     pub fn observe(&mut self, rows: &Stamped) {
         let rows = Stamped::from_iter(rows.iter().filter(|it| Reader::reads(it.0)).cloned());
         let Some(commits) = self.commits.as_ref().filter(|_| !rows.is_empty()) else { return };
-        let (count, bytes) =
-            (rows.iter().map(|it| it.1.num_rows() as i64).sum::<i64>(), size(&rows));
+        let (count, bytes) = (count(&rows), size(&rows));
         if self.waiting_bytes.fetch_add(bytes, SeqCst) > BACKLOG_BYTES
             || commits.send(rows).is_err()
         {
@@ -83,13 +114,7 @@ impl Reading {
         let mut made =
             if has_ended { Vec::from_iter(&self.made) } else { self.made.try_iter().collect() };
         if self.passed_over > 0 && (has_ended || self.waiting_bytes.load(SeqCst) == 0) {
-            let (mut rows, lost) = (Rows::default(), Some(std::mem::take(&mut self.passed_over)));
-            let reason = "rows came too fast to be looked through for protected text, personal data, injections and harmful output";
-            rows.push(
-                Origin::host_now(),
-                Gap { kind: "unwatched", reason, source: "sightings", lost, ..Gap::default() },
-            );
-            made.push(rows);
+            made.push(not_read("rows came too fast to be", std::mem::take(&mut self.passed_over)));
         }
         made
     }

@@ -20,7 +20,7 @@ use porthole_store::Store;
 
 use crate::conversation::{Conversation, Heard};
 use crate::first_row::first_row;
-use crate::helm::{Lever, Standing};
+use crate::helm::{self, Lever, Standing};
 use crate::outbox::{self, Outbox};
 use crate::protection::Shared;
 use crate::recorder::{Ending, Outcome, Recorder, Settings};
@@ -32,7 +32,6 @@ use crate::{Error, FAILED, Feed, Naming, content, launch, user};
 
 /// As a shell gives it after SIGKILL.
 const KILLED: u8 = 137;
-const CLOCK_EVERY: Duration = Duration::from_millis(250);
 /// What a guest needs besides its workload's memory and a thirty-second of that.
 const KERNEL_MIB: u64 = 320;
 
@@ -155,6 +154,7 @@ impl Run {
                         .zip(watcher)
                         .map(|(plan, it)| WatchedVmm::own(plan, &sandbox.runtime, processes, it)),
                     lever: qemu.map_or(Lever::Sensor, Lever::Vmm),
+                    pace: helm::TICK,
                     network: network.as_mut(),
                     versions: versions.as_mut(),
                 };
@@ -164,7 +164,9 @@ impl Run {
                     launch.machine.as_ref().map(|it| it.bounds.clone()).unwrap_or_default();
                 outbox.send(ToSensor::Launch(Box::new(launch)));
                 supervision.run(|intake, _| {
-                    std::thread::spawn(move || outbox::deliver(&letters, Some(wire), CLOCK_EVERY));
+                    std::thread::spawn(move || {
+                        outbox::deliver(&letters, Some(wire), outbox::CLOCK_EVERY)
+                    });
                     intake.ingest.bounds = bounds;
                     let (feed, is_guest, heard) = (self.feed.clone(), plan.is_some(), &mut heard);
                     let (outbox, interrupts) = (&outbox, &*interrupts);

@@ -1,5 +1,6 @@
 //! Reads what each of a guest's processes has used, and whether another traces it. That needs no privilege.
 
+use std::io::{BufRead, BufReader};
 use std::time::{Duration, Instant};
 
 use porthole_schema::Origin;
@@ -20,6 +21,14 @@ pub fn exe_of(pid: u32) -> Option<String> {
     Some(porthole_schema::text::from_bytes(path.as_os_str().as_encoded_bytes()).into_owned())
 }
 
+/// Parsing all of the status would be most of what an idle guest costs.
+fn tracer_of(process: &Process) -> Option<i32> {
+    let lines = BufReader::new(process.open_relative("status").ok()?).split(b'\n');
+    lines.map_while(Result::ok).find_map(|line| {
+        str::from_utf8(line.strip_prefix(b"TracerPid:")?).ok()?.trim().parse().ok()
+    })
+}
+
 impl Sampler {
     pub fn new(processes: &[(&'static str, u32)], every: Duration) -> Self {
         let open =
@@ -38,7 +47,7 @@ impl Sampler {
                 exe: exe.as_deref(),
                 ..Origin::host_now()
             };
-            let tracer = process.status().map_or(0, |status| status.tracerpid);
+            let tracer = tracer_of(process).unwrap_or(0);
             if std::mem::replace(known_tracer, tracer) != tracer && tracer != 0 {
                 let detail = &format!(
                     "by process {tracer}, {}",

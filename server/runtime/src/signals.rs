@@ -1,7 +1,7 @@
 //! Signals to `porthole run` are the workload's, for as long as there is one.
 
 use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU64, Ordering::SeqCst};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use porthole_abi::wire::{ToSensor, WindowSize};
 use porthole_guest::Progress;
@@ -21,6 +21,8 @@ pub struct Interrupts {
     over: AtomicBool,
     /// Each with its time, until it has its row.
     resizes: Mutex<Vec<(i64, WindowSize)>>,
+    /// Called at each signal that asks for an end.
+    pub waker: OnceLock<Box<dyn Fn() + Send + Sync>>,
 }
 
 impl Interrupts {
@@ -50,6 +52,7 @@ impl Interrupts {
             }
             self.asked.store(signal, SeqCst);
             self.count.fetch_add(1, SeqCst);
+            self.waker.get().into_iter().for_each(|wake| wake());
         }
         if self.forwarding.load(SeqCst) {
             outbox.send(ToSensor::Signal(signal));

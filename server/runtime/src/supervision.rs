@@ -31,6 +31,8 @@ pub struct Supervision<'a> {
     pub earliest: i64,
     pub vmm: Option<WatchedVmm>,
     pub lever: Lever,
+    /// How often the host looks for a tracer, and for flows that are overdue.
+    pub pace: Duration,
     pub network: Option<&'a mut Network>,
     pub versions: Option<&'a mut Versions>,
 }
@@ -72,6 +74,7 @@ impl Supervision<'_> {
             earliest,
             vmm,
             lever,
+            pace,
             mut network,
             versions,
         } = self;
@@ -127,6 +130,7 @@ impl Supervision<'_> {
         let helm = Helm {
             session,
             lever,
+            pace,
             time_limit: settings.policy.limits.time,
             standing,
             journal,

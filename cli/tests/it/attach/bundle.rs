@@ -5,7 +5,7 @@ use std::process::{Command, Stdio};
 
 use serde_json::{Value, json};
 
-use super::busybox_root;
+use super::image::busybox_root;
 use crate::lab::{self, Lab};
 
 pub struct Bundle {
@@ -20,11 +20,6 @@ impl Bundle {
     pub fn new(lab: &Lab, name: &str, argv: &[&str]) -> Self {
         let folder = lab.path(name);
         busybox_root(&folder.join("rootfs"));
-        std::fs::copy(
-            lab::fixture("programs/attach/workload.sh"),
-            folder.join("rootfs/workload.sh"),
-        )
-        .unwrap();
         let name = format!("{}-{name}", lab.path("").file_name().unwrap().display());
         let listed = std::fs::read_to_string("/proc/self/cgroup").unwrap();
         let path =

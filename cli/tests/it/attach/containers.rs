@@ -103,6 +103,9 @@ fn a_running_container_has_its_files_secrets_and_entrants_recorded_and_is_left_a
         0
     );
     assert_eq!(lab.count("findings"), 0);
+    assert!(
+        succeed(&mut lab.porthole(&["show", "last"])).contains("(already running) /bin/sleep 600")
+    );
     succeed(&mut lab.porthole(&["checkout", "last", "--at", "end", "../copy"]));
     assert_eq!(std::fs::read_to_string(lab.path("copy/new")).unwrap(), "made\n");
 
@@ -184,4 +187,32 @@ fn traffic_is_cut_only_by_a_policy_and_a_tap_that_vanishes_is_named() {
         );
         assert_eq!(lab::fired(&lab), ["egress_denied"]);
     });
+}
+
+#[test]
+fn under_one_cgroup_each_container_is_judged_by_itself_and_a_plain_process_not_at_all() {
+    let lab = Lab::new();
+    let parent = Bundle::new(&lab, "parent", &[]);
+    let attached = Attached::start(&lab, &[&parent.option()]);
+    for name in ["rooted", "first", "second"] {
+        let mut bundle = Bundle::new(&lab, name, &["/bin/true"]);
+        bundle.config["linux"]["cgroupsPath"] =
+            json!(format!("{}/{name}", parent.config["linux"]["cgroupsPath"].as_str().unwrap()));
+        match name {
+            "rooted" => bundle.mount("/".as_ref(), "/host", &["bind", "ro"]),
+            _ => bundle.config["linux"]["seccomp"] = json!(null),
+        }
+        succeed(&mut bundle.command(&["runc"], &["run"]));
+    }
+    let join = format!(
+        "echo $$ > {}/cgroup.procs; exec unshare --mount sleep 0.5",
+        parent.cgroup.display()
+    );
+    succeed(Command::new("sh").args(["-ec", &join]));
+    attached.detach();
+    assert_eq!(
+        lines(&lab, "select rule from findings where process_id is not null order by 1"),
+        ["container_given_host_root", "container_unfiltered", "container_unfiltered"]
+    );
+    assert_eq!(lab.count("execs where cmdline = 'sleep 0.5' and errno = 0"), 1);
 }

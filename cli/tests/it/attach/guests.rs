@@ -2,7 +2,8 @@ use std::process::Command;
 
 use nix::sys::signal::Signal;
 
-use super::machine::{self, Machine, build_image, order, serial};
+use super::image::{serial, unpack_modules};
+use super::machine::{Machine, build_image, order};
 use super::{Attached, Owned, await_rows};
 use crate::lab::{self, Lab, PORTHOLE, fired, lines, succeed, wait_until};
 use crate::network::world;
@@ -161,6 +162,7 @@ fn case_30_a_snapshot_that_is_resumed_and_restored_twice_gives_three_sessions_wi
         lines(&lab, "select name from sessions where complete order by started_at"),
         ["original", "first", "second"]
     );
+    assert_eq!(fired(&lab), [""; 0]);
     assert!(succeed(&mut lab.porthole(&["show", "second"])).contains("Goes on from"));
 }
 
@@ -210,7 +212,11 @@ fn a_guest_is_held_only_so_long_and_obeys_orders_through_its_sensor() {
 fn a_guest_is_reached_over_af_vsock() {
     let lab = Lab::new();
     build_image(&lab, &["vmw_vsock_virtio_transport"]);
-    machine::unpack_modules(&["kvm_amd", "vhost_vsock"], &lab.workspace().join("modules"));
+    unpack_modules(
+        &lab::kernel_folder(),
+        &["kvm_amd", "vhost_vsock"],
+        &lab.workspace().join("modules"),
+    );
     lab.compile("load_module.c", "load_module", &[]);
     let mounts = [
         format!("--mount={}:/kernel", lab::kernel_folder().display()),

@@ -3,20 +3,19 @@
 mod bundle;
 mod containers;
 mod guests;
+mod image;
 mod machine;
 mod parity;
 mod wire;
 
 use std::io::{BufRead, BufReader};
-use std::os::unix::fs::symlink;
-use std::path::Path;
-use std::process::{Child, Command, Stdio};
+use std::process::{Child, Stdio};
 use std::sync::{Arc, Mutex};
 
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
-use crate::lab::{Lab, succeed, wait_until};
+use crate::lab::{Lab, wait_until};
 
 /// A process that does not outlive its test.
 pub struct Owned(pub Child);
@@ -82,19 +81,6 @@ impl Attached {
     pub fn detach(self) -> String {
         self.signal(Signal::SIGTERM);
         self.await_end()
-    }
-}
-
-/// The same small system for a guest, runc and runsc.
-pub fn busybox_root(root: &Path) {
-    for folder in ["bin", "dev", "etc", "proc", "root", "sys", "tmp"] {
-        std::fs::create_dir_all(root.join(folder)).unwrap();
-    }
-    std::fs::copy("/bin/busybox", root.join("bin/busybox")).unwrap();
-    for applet in
-        succeed(Command::new("/bin/busybox").arg("--list")).lines().filter(|it| *it != "busybox")
-    {
-        symlink("busybox", root.join("bin").join(applet)).unwrap();
     }
 }
 

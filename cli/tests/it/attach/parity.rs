@@ -1,8 +1,14 @@
 //! One workload, in each kind of sandbox.
 
-use super::Attached;
+use std::io::{BufRead, BufReader, Write};
+use std::process::Stdio;
+
+use nix::sys::signal::{SIGCONT, SIGSTOP};
+
 use super::bundle::Bundle;
-use super::machine::{Machine, build_image, serial};
+use super::image::serial;
+use super::machine::{Machine, build_image};
+use super::{Attached, Owned, await_rows};
 use crate::lab::{Lab, lines, succeed};
 
 const WORKLOAD: [&str; 3] = ["/bin/busybox", "sh", "/workload.sh"];
@@ -25,6 +31,10 @@ fn runc_runsc_and_a_guest_give_the_same_execs_connections_and_findings() {
     ));
     attached.await_words("porthole show");
     attached.detach();
+    assert_eq!(
+        lines(&lab, "select labels['container'] from sessions where name = 'runsc'"),
+        [&*bundle.name]
+    );
 
     build_image(&lab, &["virtio_console"]);
     let mut guest = Machine::start(&lab, "vm", &serial("sensor.sock"));
@@ -88,4 +98,37 @@ fn runc_runsc_and_a_guest_give_the_same_execs_connections_and_findings() {
     }
     let named = "select split_part(runtime, ' ', 1), complete from sessions where regexp_like(runtime, ' [0-9]') and kernel is not null order by started_at";
     assert_eq!(lines(&lab, named), ["runc true", "runsc true", "qemu true"]);
+}
+
+#[test]
+fn what_gvisor_drops_is_a_gap_whether_or_not_it_can_say_so() {
+    let lab = Lab::new();
+    let script = "echo up; read go; n=0; while [ $n -lt 150 ]; do : < /workload.sh; n=$((n + 1)); done; echo done; read go";
+    let bundle = Bundle::new(&lab, "runsc", &["/bin/busybox", "sh", "-c", script]);
+    succeed(&mut lab.porthole(&["sensor", "export", ".", "--gvisor", "trace.sock"]));
+    let attached = Attached::start(&lab, &["--gvisor", "trace.sock"]);
+    let config = format!("--pod-init-config={}", lab.workspace().join("gvisor.json").display());
+    for (resumes_in_time, reason) in
+        [(true, "gVisor dropped%"), (false, "the trace closed before%")]
+    {
+        let mut runsc = bundle.command(
+            &["runsc", "--platform=ptrace", "--network=none", "--ignore-cgroups", &config],
+            &["run"],
+        );
+        let mut sandbox =
+            Owned(runsc.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap());
+        let mut said = BufReader::new(sandbox.0.stdout.take().unwrap()).lines();
+        assert_eq!(said.next().unwrap().unwrap(), "up");
+        attached.signal(SIGSTOP);
+        writeln!(sandbox.0.stdin.as_ref().unwrap()).unwrap();
+        assert_eq!(said.next().unwrap().unwrap(), "done");
+        if resumes_in_time {
+            attached.signal(SIGCONT);
+        }
+        sandbox.0.wait().unwrap();
+        attached.signal(SIGCONT);
+        await_rows(&lab, &format!("gaps where kind = 'lost' and reason like '{reason}'"));
+    }
+    attached.detach();
+    assert_eq!(lines(&lab, "select complete from sessions"), ["false", "false"]);
 }

@@ -26,7 +26,7 @@ impl Trace {
         context: &Context,
         batch: &mut Vec<u8>,
     ) -> Result<(), Error> {
-        let process = self.processes.of(context, actor.ts, batch).0;
+        let process = self.processes.of(context, true, actor.ts, batch).0;
         match kind {
             kind::CONTAINER_START => {
                 let start = ContainerStart::decode(body)?;
@@ -80,7 +80,7 @@ impl Trace {
         let Some(outcome) = outcome else {
             self.execs.give_up(|it| it.is_thread(actor), batch);
             if let Some(Use::Exec) = usage {
-                let streams = self.processes.of(context, actor.ts, batch).0.streams;
+                let streams = self.processes.of(context, true, actor.ts, batch).0.streams;
                 self.execs.entered(Attempt::new(actor, context, streams), batch);
             }
             return;
@@ -115,7 +115,8 @@ impl Trace {
         now: u64,
         batch: &mut Vec<u8>,
     ) -> Result<(), Error> {
-        let (process, sockets) = (self.processes.of(context, actor.ts, batch).0, &mut self.sockets);
+        let (process, sockets) =
+            (self.processes.of(context, true, actor.ts, batch).0, &mut self.sockets);
         match (kind, outcome.fd()) {
             (kind::OPEN, fd) => {
                 let file = files::open(actor, &context.cwd, &Named::decode(body)?, outcome, batch);

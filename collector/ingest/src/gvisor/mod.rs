@@ -93,9 +93,10 @@ impl Trace {
             Head::decode(body)?.context.filter(|it| it.pid != 0).ok_or(Error::NoProcess)?;
         let is_sane = now.checked_sub(context.time).is_some_and(|delay| delay < DELAY_LIMIT_NS);
         let ts = if is_sane { context.time } else { now };
-        let (process, is_new) = self.processes.of(&context, ts, batch);
+        let is_starting = matches!(kind, kind::CONTAINER_START | kind::LOADED);
+        let (process, is_new) = self.processes.of(&context, is_starting, ts, batch);
         let actor = Actor { ts, serial: process.serial, pid: context.pid, thread: context.thread };
-        if is_new && !matches!(kind, kind::CONTAINER_START | kind::LOADED) {
+        if is_new && !is_starting {
             actor.report(unwatched("execs", UNSEEN_START), batch);
         }
         if !matches!(kind, kind::LOADED | kind::EXECVE | kind::RAW) {
@@ -130,6 +131,11 @@ impl Trace {
             }
         }
         self.sockets.expire(now, batch);
+    }
+
+    /// If a sandbox has gone without it, its last messages were dropped, and their count with them.
+    pub fn has_seen_the_end(&self) -> bool {
+        self.first_end.is_some()
     }
 
     /// When the sandbox has gone or the recorder leaves: reports what still waits.

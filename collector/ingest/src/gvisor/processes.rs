@@ -102,7 +102,13 @@ impl Default for Processes {
 
 impl Processes {
     /// The process of a message, and whether it was unknown. If so, it starts now, with no parent.
-    pub fn of(&mut self, context: &Context, ts: u64, batch: &mut Vec<u8>) -> (&mut Process, bool) {
+    pub fn of(
+        &mut self,
+        context: &Context,
+        is_starting: bool,
+        ts: u64,
+        batch: &mut Vec<u8>,
+    ) -> (&mut Process, bool) {
         let key = (context.pid, context.started_at);
         let is_new = self.living.get(&key).is_none();
         if is_new {
@@ -112,23 +118,35 @@ impl Processes {
                 has_terminal: false,
                 fresh: Vec::new(),
             };
-            self.start(key, nobody, ts, batch);
+            self.start(key, nobody, is_starting, ts, batch);
         }
         (self.living.get_mut(&key).expect("it is there, or was just added"), is_new)
     }
 
     pub fn fork(&mut self, parent: Process, child: &Cloned, ts: u64, batch: &mut Vec<u8>) {
-        self.start((child.pid, child.started_at), parent, ts, batch);
+        self.start((child.pid, child.started_at), parent, true, ts, batch);
     }
 
     pub fn forget(&mut self, context: &Context) {
         self.living.remove(&(context.pid, context.started_at));
     }
 
-    fn start(&mut self, key: (u32, u64), parent: Process, ts: u64, batch: &mut Vec<u8>) {
+    fn start(
+        &mut self,
+        key: (u32, u64),
+        parent: Process,
+        is_starting: bool,
+        ts: u64,
+        batch: &mut Vec<u8>,
+    ) {
         self.last_serial += 1;
         let (serial, pid) = (self.last_serial, key.0);
-        let started = What::Started { parent: parent.serial, inner_pid: pid };
+        let started = match is_starting {
+            true => What::Started { parent: parent.serial, inner_pid: pid },
+            false => {
+                What::Running { parent: 0, inner_pid: pid, exe: None, argv: Default::default() }
+            }
+        };
         Actor { ts, serial, pid, thread: pid }.report(started, batch);
         self.living.insert(key, Process { serial, ..parent });
     }

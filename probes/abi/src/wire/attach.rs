@@ -6,6 +6,8 @@ use super::{Capture, Overflow, Recording};
 
 /// Below 1,024, so that only root can listen on it, at either end.
 pub const VSOCK_PORT: u32 = 780;
+/// An extended attribute of a `cgroup.freeze` that a sensor has set, in case the sensor dies.
+pub const FROZEN_MARK: &str = "trusted.porthole";
 /// The most batches that a sensor sends without a receipt.
 pub const BATCH_WINDOW: usize = 1024;
 /// A serial line has no connections. This breaks whatever frame the other end is reading.
@@ -64,19 +66,6 @@ pub enum Followed {
     /// Its folder.
     Cgroup(Vec<u8>),
     Processes(Vec<u32>),
-}
-
-/// What a container's first program was given.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Container {
-    /// Its path, or else its name.
-    pub runtime: Option<String>,
-    /// The bounding set, or 0 in a user namespace.
-    pub capabilities: u64,
-    pub has_seccomp: bool,
-    /// Each is where the container has it, or else the host's path.
-    pub engine_socket: Option<String>,
-    pub host_root: Option<String>,
 }
 
 impl Hello {

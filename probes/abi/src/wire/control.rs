@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Bytes, Container, Following, Hello, Receipt, Welcome};
+use super::{Bytes, Following, Hello, Receipt, Welcome};
 
 /// The bytes of one stream that may be sent and not yet consumed. A stream that its reader has
 /// stopped reading therefore never blocks the connection.
@@ -64,9 +64,8 @@ pub enum ToHost<'a> {
     Detached,
     /// A service has been told to stop, and has sent everything.
     Stopped {
-        is_by_init: bool,
+        is_at_shutdown: bool,
     },
-    Container(Box<Container>),
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]

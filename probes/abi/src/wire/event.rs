@@ -99,6 +99,20 @@ pub enum What<'a> {
         exe: Option<Bytes<'a>>,
         argv: Bytes<'a>,
     },
+    Container(Box<Container>),
+}
+
+/// What a container's first program was given.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Container {
+    /// Its path, or else its name.
+    pub runtime: Option<String>,
+    /// The bounding set, or 0 in a user namespace.
+    pub capabilities: u64,
+    pub has_seccomp: bool,
+    /// Each is where the container has it, or else the host's path.
+    pub engine_socket: Option<String>,
+    pub host_root: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -239,6 +253,12 @@ pub enum Protocol {
     Packet,
     Vsock,
     Other,
+}
+
+/// For a connection whose start nobody saw: the end with a port that kernels hand out is taken to have dialled.
+pub fn seems_outgoing(own_port: u16, peer_port: u16) -> Option<bool> {
+    let [own, peer] = [own_port, peer_port].map(|port| port >= 32768);
+    (own != peer).then_some(own)
 }
 
 impl Event<'_> {

@@ -1,5 +1,5 @@
 use porthole_abi::kernel::Header;
-use porthole_abi::wire::{Container, Event, What};
+use porthole_abi::wire::{Event, What};
 
 /// A piece ends at the first event past this. With the largest exec it still fits in a frame.
 const PIECE_BYTES: usize = 1 << 20;
@@ -8,7 +8,6 @@ const PIECE_BYTES: usize = 1 << 20;
 #[derive(Default)]
 pub struct Batch {
     pub bytes: Vec<u8>,
-    pub containers: Vec<Container>,
     piece_ends: Vec<usize>,
 }
 
@@ -40,6 +39,5 @@ impl Batch {
         self.bytes.clear();
         self.bytes.shrink_to(PIECE_BYTES);
         self.piece_ends.clear();
-        self.containers.clear();
     }
 }

@@ -1,13 +1,18 @@
 //! Tells a container's runtime from its workload, and notes what the workload starts with.
 
+use std::cell::RefCell;
 use std::fs;
 use std::path::Path;
+use std::rc::Rc;
 
 use porthole_abi::kernel::{Call, Confinement, Exec, Found, Header, tag};
+use porthole_abi::recent::Recent;
 use porthole_abi::slot;
-use porthole_abi::wire::Container;
+use porthole_abi::wire::{Container, What};
+use rustix::fs::{Stat, fstat, stat};
 
 use super::record::Fields;
+use super::strangers::namespace_of;
 use super::{Batch, Watched, unwatched};
 use crate::census::{Resident, exe_of, status_field, text_of};
 
@@ -43,12 +48,11 @@ impl Role {
     }
 }
 
-#[derive(Default)]
-pub struct Starts {
-    /// What is known of the next start.
-    next: Container,
-    last: Option<Container>,
-}
+/// What is known of the start that a process, and those that it forks, are preparing.
+pub type Draft = Rc<RefCell<Container>>;
+
+/// The starts that have been reported, with their mount namespaces.
+pub struct Starts(Recent<(u64, Container), ()>);
 
 fn name_of(path: &str) -> &str {
     path.rsplit('/').next().unwrap_or_default()
@@ -104,27 +108,63 @@ fn engine_socket_in(source: &Path) -> bool {
     })
 }
 
-impl Starts {
-    pub fn role_of_stranger(&mut self, found: &Found, argv: Option<&[u8]>) -> Role {
-        let Some(named) = argv.and_then(runtime_in) else { return Role::Entrant };
-        self.next.runtime = runtime_behind(found.parent_pid, 0).or(Some(named));
-        Role::Runtime { is_init: found.inner_pid == 1 }
-    }
+/// Other mounts alone, as a service may have, make no container.
+fn has_own_root(process: &Watched) -> bool {
+    let identity = |about: Stat| (about.st_dev, about.st_ino);
+    process.root.as_ref().is_some_and(|root| fstat(root).map(identity) != stat("/").map(identity))
+}
 
-    /// A container can end before its mounts are read, so the runtime's own calls are read too.
-    pub fn note_call(&mut self, call: &Call, fields: Fields) {
-        let is_bind = slot::name(call.slot) == "mount" && call.args[3] & libc::MS_BIND != 0;
-        let is_new = call.result == 0 && call.args[3] & libc::MS_REMOUNT == 0;
-        let source =
-            fields.text(tag::TEXT).filter(|it| is_bind && is_new && !it.starts_with(b"/proc/"));
-        let Some(source) = source.map(String::from_utf8_lossy) else { return };
-        match Path::new(&*source) {
-            path if path == Path::new("/") => self.next.host_root = Some(source.into()),
-            path if path.is_absolute() && engine_socket_in(path) => {
-                self.next.engine_socket = Some(source.into())
-            }
-            _ => {}
+/// For one that came from outside the cgroup.
+pub fn note_stranger(found: &Found, argv: Option<&[u8]>, process: &mut Watched) {
+    let runtime =
+        argv.and_then(runtime_in).map(|named| runtime_behind(found.parent_pid, 0).unwrap_or(named));
+    process.role = if runtime.is_some() {
+        Role::Runtime { is_init: found.inner_pid == 1 }
+    } else {
+        Role::Entrant
+    };
+    process.draft = Some(Rc::new(Container { runtime, ..Container::default() }.into()));
+}
+
+/// A container can end before its mounts are read, so the runtime's own calls are read too.
+pub fn note_call(call: &Call, fields: Fields, process: &Watched) {
+    let is_bind = slot::name(call.slot) == "mount" && call.args[3] & libc::MS_BIND != 0;
+    let is_new = call.result == 0 && call.args[3] & libc::MS_REMOUNT == 0;
+    let source =
+        fields.text(tag::TEXT).filter(|it| is_bind && is_new && !it.starts_with(b"/proc/"));
+    let (Some(source), Some(draft)) = (source.map(String::from_utf8_lossy), &process.draft) else {
+        return;
+    };
+    match Path::new(&*source) {
+        path if path == Path::new("/") => draft.borrow_mut().host_root = Some(source.into()),
+        path if path.is_absolute() && engine_socket_in(path) => {
+            draft.borrow_mut().engine_socket = Some(source.into())
         }
+        _ => {}
+    }
+}
+
+fn read_mounts(listed: &str, container: &mut Container) {
+    let own = text_of(std::process::id(), "mountinfo").unwrap_or_default();
+    let own_root = mounts(&own).filter(|[.., place]| *place == "/").last();
+    for [device, folder, place] in mounts(listed) {
+        if own_root.is_some_and(|own| own[..2] == [device, folder]) {
+            container.host_root = Some(place.to_owned());
+        }
+        let on_host = mounts(&own).filter(|own| own[0] == device).find_map(|[_, shown, at]| {
+            Some(Path::new(at).join(Path::new(folder).strip_prefix(shown).ok()?))
+        });
+        if ENGINE_SOCKETS.contains(&name_of(folder))
+            || on_host.is_some_and(|it| engine_socket_in(&it))
+        {
+            container.engine_socket = Some(place.to_owned());
+        }
+    }
+}
+
+impl Starts {
+    pub fn new() -> Self {
+        Self(Recent::new(1024))
     }
 
     /// It could call itself a runtime, so it is recorded either way.
@@ -137,12 +177,13 @@ impl Starts {
     ) {
         let named = runtime_in(&resident.argv);
         let is_waiting = named.is_some();
-        self.next.runtime = runtime_behind(resident.parent_pid, resident.pid)
-            .or(named)
-            .or(self.next.runtime.take());
-        if is_waiting || process.root.is_none() {
-            process.role = Role::Entrant;
-        } else if let Some(status) = text_of(resident.pid, "status") {
+        let runtime = runtime_behind(resident.parent_pid, resident.pid).or(named);
+        let is_container = runtime.is_some() || has_own_root(process);
+        (process.role, process.draft) =
+            (Role::Entrant, Some(Rc::new(Container { runtime, ..Container::default() }.into())));
+        if let Some(status) =
+            text_of(resident.pid, "status").filter(|_| is_container && !is_waiting)
+        {
             let number =
                 |name| status_field(&status, name).and_then(|it| u64::from_str_radix(it, 16).ok());
             let is_hosts_root =
@@ -151,7 +192,7 @@ impl Starts {
                 capabilities: number("CapBnd").filter(|_| is_hosts_root).unwrap_or(0),
                 seccomp_mode: number("Seccomp").unwrap_or(0),
             };
-            self.report(header, &confinement, false, batch);
+            self.report(header, &confinement, process, batch);
         }
     }
 
@@ -164,6 +205,7 @@ impl Starts {
         process: &mut Watched,
         batch: &mut Batch,
     ) -> bool {
+        let has_runtime = process.draft.as_ref().is_some_and(|it| it.borrow().runtime.is_some());
         match process.role {
             _ if exec.errno != 0 => {}
             Role::Workload | Role::Hook => {}
@@ -173,11 +215,8 @@ impl Starts {
             {
                 return false;
             }
-            Role::Entrant if process.root.is_none() && self.next.runtime.is_none() => {}
-            role => {
-                process.role = Role::Workload;
-                self.report(header, &exec.confinement, role.is_runtime(), batch);
-            }
+            Role::Entrant if !has_runtime && !has_own_root(process) => {}
+            _ => self.report(header, &exec.confinement, process, batch),
         }
         true
     }
@@ -186,36 +225,27 @@ impl Starts {
         &mut self,
         header: &Header,
         confinement: &Confinement,
-        saw_mounts: bool,
+        process: &mut Watched,
         batch: &mut Batch,
     ) {
-        let listed = text_of(header.pid, "mountinfo").filter(|it| !it.is_empty());
-        if listed.is_none() && !saw_mounts {
-            batch.push(
+        let saw_mounts = std::mem::take(&mut process.role).is_runtime();
+        let mut container = process.draft.take().map(|it| it.borrow().clone()).unwrap_or_default();
+        match text_of(header.pid, "mountinfo").filter(|it| !it.is_empty()) {
+            Some(listed) => read_mounts(&listed, &mut container),
+            None if saw_mounts => {}
+            None => batch.push(
                 header,
                 unwatched("lifecycle", "a container ended before its mounts could be read"),
-            );
+            ),
         }
-        let own = text_of(std::process::id(), "mountinfo").unwrap_or_default();
-        let own_root = mounts(&own).filter(|[.., place]| *place == "/").last();
-        for [device, folder, place] in mounts(listed.as_deref().unwrap_or_default()) {
-            if own_root.is_some_and(|own| own[..2] == [device, folder]) {
-                self.next.host_root = Some(place.to_owned());
-            }
-            let on_host = mounts(&own).filter(|own| own[0] == device).find_map(|[_, shown, at]| {
-                Some(Path::new(at).join(Path::new(folder).strip_prefix(shown).ok()?))
-            });
-            if ENGINE_SOCKETS.contains(&name_of(folder))
-                || on_host.is_some_and(|it| engine_socket_in(&it))
-            {
-                self.next.engine_socket = Some(place.to_owned());
-            }
-        }
-        (self.next.capabilities, self.next.has_seccomp) =
+        (container.capabilities, container.has_seccomp) =
             (confinement.capabilities, confinement.seccomp_mode != 0);
-        if self.last.as_ref() != Some(&self.next) {
-            self.last = Some(self.next.clone());
-            batch.containers.push(self.next.clone());
+        // A namespace's number is used again once it has gone, so a first process is always news.
+        let key =
+            namespace_of(&header.pid.to_string()).map(|namespace| (namespace, container.clone()));
+        if process.is_first || key.as_ref().is_none_or(|key| self.0.get(key).is_none()) {
+            batch.push(header, What::Container(Box::new(container)));
         }
+        key.into_iter().for_each(|key| self.0.insert(key, ()));
     }
 }

@@ -5,7 +5,7 @@ use std::hash::{BuildHasher, RandomState};
 
 use porthole_abi::kernel::{Header, Socket, socket_op, tag};
 use porthole_abi::recent::Recent;
-use porthole_abi::wire::{Bytes, Connection, Endpoint, Protocol, SocketOp, What};
+use porthole_abi::wire::{Bytes, Connection, Endpoint, Protocol, SocketOp, What, seems_outgoing};
 
 use super::record::Fields;
 use super::{Batch, addresses, errno_of};
@@ -89,6 +89,10 @@ impl Flows {
                     SocketOp::Connect | SocketOp::Accept => op == SocketOp::Connect,
                     _ if protocol == Protocol::Unix && is_stream(socket) => {
                         peer.unix_name.is_some()
+                    }
+                    _ if protocol == Protocol::Tcp => {
+                        let [own, peer] = [socket.local_port, socket.remote_port].map(u16::from_be);
+                        seems_outgoing(own, peer).unwrap_or(op == SocketOp::Send)
                     }
                     _ => op == SocketOp::Send,
                 },

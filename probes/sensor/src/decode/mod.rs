@@ -44,6 +44,9 @@ struct Watched {
     has_unseen_requests: bool,
     root: reopen::Root,
     role: container::Role,
+    draft: Option<container::Draft>,
+    /// In its pid namespace.
+    is_first: bool,
 }
 
 pub struct Decoder<'a> {
@@ -71,7 +74,7 @@ impl<'a> Decoder<'a> {
             probes,
             roots: matches!(probes.scope, Scope::Cgroup(_) | Scope::Machine)
                 .then(strangers::Roots::new),
-            starts: matches!(probes.scope, Scope::Cgroup(_)).then(container::Starts::default),
+            starts: matches!(probes.scope, Scope::Cgroup(_)).then(container::Starts::new),
             reached: crate::monotonic_ns(),
             processes: BTreeMap::new(),
             hashes,
@@ -107,7 +110,9 @@ impl<'a> Decoder<'a> {
             }
             kind::FORK => {
                 let Fork { parent, inner_pid, .. } = take(&mut { rest })?;
-                self.processes.get(&parent).map(|it| (it.root.clone(), it.role.of_child(inner_pid)))
+                self.processes
+                    .get(&parent)
+                    .map(|it| (it.root.clone(), it.role.of_child(inner_pid), it.draft.clone()))
             }
             _ => None,
         };
@@ -127,7 +132,7 @@ impl<'a> Decoder<'a> {
         }
         match header.kind {
             kind::FILE if process.role.is_runtime() => {
-                self.starts.as_mut()?.note_call(&take(&mut rest)?, Fields::parse(rest));
+                container::note_call(&take(&mut rest)?, Fields::parse(rest), process);
             }
             kind::CONTENT
                 if process.role.is_runtime()
@@ -135,8 +140,8 @@ impl<'a> Decoder<'a> {
             kind::SYSCALL | kind::RESOLVED | kind::SOCKET if process.role.is_runtime() => {}
             kind::FORK => {
                 let Fork { parent, tgid, inner_pid } = take(&mut rest)?;
-                process.tgid = tgid;
-                (process.root, process.role) = inherited.unwrap_or_default();
+                (process.tgid, process.is_first) = (tgid, inner_pid == 1);
+                (process.root, process.role, process.draft) = inherited.unwrap_or_default();
                 batch.push(header, What::Started { parent, inner_pid });
             }
             kind::EXIT => {

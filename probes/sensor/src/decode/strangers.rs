@@ -12,7 +12,7 @@ use porthole_abi::wire::{Bytes, Channel, Event, What};
 use super::paths::Located;
 use super::record::Fields;
 use super::reopen::{self, Root};
-use super::{Batch, Decoder, Watched};
+use super::{Batch, Decoder, Watched, container};
 
 const ENVIRONMENT_LIMIT: usize = 1 << 20;
 
@@ -22,7 +22,7 @@ pub struct Roots {
     open: Recent<(u64, u64, u64), Weak<OwnedFd>>,
 }
 
-fn namespace_of(process: &str) -> Option<u64> {
+pub fn namespace_of(process: &str) -> Option<u64> {
     Some(fs::metadata(format!("/proc/{process}/ns/mnt")).ok()?.ino())
 }
 
@@ -89,7 +89,7 @@ impl Decoder<'_> {
                 (resident.pid, serials.get(&resident.parent_pid).copied().unwrap_or(0));
             serials.insert(pid, process);
             let header = &Header { ts, process, pid, kind: 0, thread: 0, drops: 0 };
-            self.enter(header);
+            self.enter(header).is_first = resident.inner_pid == 1;
             let (exe, argv) = (Some(Bytes(&resident.exe)), Bytes(&resident.argv));
             let what = What::Running { parent, inner_pid: resident.inner_pid, exe, argv };
             push_running(Event { ts, process, pid, what }, has_environments, &mut self.batch);
@@ -106,14 +106,12 @@ impl Decoder<'_> {
         let parent =
             Some(self.serial_of(found.parent_pid)).filter(|&it| it < header.process).unwrap_or(0);
         let argv = fields.get(tag::TEXT).map(|it| it.bytes);
-        let role = self
-            .starts
-            .as_mut()
-            .filter(|_| found.is_listed == 0 && parent == 0)
-            .map(|it| it.role_of_stranger(found, argv));
+        let is_from_outside = self.starts.is_some() && found.is_listed == 0 && parent == 0;
         let process = self.enter(header);
-        process.tgid = found.tgid;
-        process.role = role.unwrap_or(process.role);
+        (process.tgid, process.is_first) = (found.tgid, found.inner_pid == 1);
+        if is_from_outside {
+            container::note_stranger(found, argv, process);
+        }
         let exe = fields.get(tag::TARGET).map(Located::walked);
         let what = match (exe.as_ref(), found.inner_pid) {
             _ if found.is_listed != 0 => return,

@@ -1,60 +1,115 @@
 //! Looks up, in the running kernel's BTF, every offset that the probes need.
+//!
+//! aya does not give a struct's members, and a parser that builds every type takes 50 MB and half of the sensor's start.
 
 use std::collections::HashMap;
 
-use anyhow::{Context, Result, anyhow};
-use btfparse::{ErrorKind, Integer32Value, Offset, Readable, TypeInformation, TypeVariant};
+use anyhow::{Context, Result};
 use porthole_abi::kernel::Layout;
 
-pub struct KernelTypes {
-    types: TypeInformation,
-    /// A name can belong to several structs, and to types of other kinds too.
-    structs: HashMap<String, Vec<u32>>,
+const STRUCT: u32 = 4;
+const UNION: u32 = 5;
+const ENUM: u32 = 6;
+/// `typedef`, `volatile`, `const`, `restrict` and a tag.
+const ALIASES: [u32; 5] = [8, 9, 10, 11, 18];
+
+type Word = [u8; 4];
+
+pub struct KernelTypes<'a> {
+    /// Ids count from 1.
+    types: Vec<Type<'a>>,
+    names: &'a [u8],
+    /// A name can belong to several.
+    structs: HashMap<&'a [u8], Vec<u32>>,
 }
 
-struct Bytes<'a>(&'a [u8]);
+struct Type<'a> {
+    kind: u32,
+    /// For an alias.
+    target: u32,
+    items: &'a [Word],
+}
 
-impl Readable for Bytes<'_> {
-    fn read(&self, offset: u64, buffer: &mut [u8]) -> btfparse::Result<()> {
-        let bytes = self.0.get(offset as usize..).and_then(|rest| rest.get(..buffer.len()));
-        let past_the_end = || btfparse::Error::new(ErrorKind::InvalidOffset, "past the end");
-        buffer.copy_from_slice(bytes.ok_or_else(past_the_end)?);
-        Ok(())
+fn number(word: Word) -> u32 {
+    u32::from_ne_bytes(word)
+}
+
+impl<'a> KernelTypes<'a> {
+    pub fn parse(btf: &'a [u8]) -> Result<Self> {
+        Self::index(btf).context("cannot read the kernel's BTF")
     }
-}
 
-impl KernelTypes {
-    pub fn parse(btf: &[u8]) -> Result<Self> {
-        let types = TypeInformation::new(&Bytes(btf))
-            .map_err(|error| anyhow!("cannot read the kernel's BTF: {}", error.message()))?;
-        let mut structs = HashMap::<_, Vec<_>>::new();
-        for (id, variant) in types.get() {
-            if let TypeVariant::Struct(found) = variant
-                && let Some(name) = found.name()
-            {
-                structs.entry(name.clone()).or_default().push(*id);
+    fn index(btf: &'a [u8]) -> Option<Self> {
+        let [_, header, types_at, types_length, names_at, names_length] =
+            btf.as_chunks().0.first_chunk::<6>()?.map(|it| number(it) as usize);
+        let mut rest: &[Word] = btf.get(header + types_at..)?.get(..types_length)?.as_chunks().0;
+        let names = btf.get(header + names_at..)?.get(..names_length)?;
+        let mut index = Self { types: Vec::new(), names, structs: HashMap::new() };
+        while let Some((head, tail)) = rest.split_first_chunk::<3>() {
+            let [name, info, target] = head.map(number);
+            let (kind, count) = (info >> 24 & 0x7f, info as usize & 0xff_ffff);
+            let words = match kind {
+                2 | 7..=12 | 16 | 18 => 0,
+                1 | 14 | 17 => 1,
+                3 => 3,
+                ENUM | 13 => 2 * count,
+                STRUCT | UNION | 15 | 19 => 3 * count,
+                _ => break,
+            };
+            let items;
+            (items, rest) = tail.split_at_checked(words)?;
+            index.types.push(Type { kind, target, items });
+            if kind == STRUCT {
+                index.structs.entry(index.name(name)).or_default().push(index.types.len() as u32);
             }
         }
-        Ok(Self { types, structs })
+        Some(index)
+    }
+
+    fn name(&self, offset: u32) -> &'a [u8] {
+        self.names
+            .get(offset as usize..)
+            .and_then(|it| it.split(|&byte| byte == 0).next())
+            .unwrap_or_default()
+    }
+
+    /// Its type, and its offset in bytes. A bit field has none.
+    fn member(&self, id: u32, wanted: &str) -> Option<(u32, u32)> {
+        let outer = self.types.get((id as usize).checked_sub(1)?)?;
+        if ALIASES.contains(&outer.kind) {
+            return self.member(outer.target, wanted);
+        }
+        let mut members =
+            outer.items.as_chunks::<3>().0.iter().filter(|_| matches!(outer.kind, STRUCT | UNION));
+        members.find_map(|member| {
+            let [name, id, bits] = member.map(number);
+            match self.name(name) {
+                _ if bits >> 24 != 0 => None,
+                b"" => self.member(id, wanted).map(|(id, offset)| (id, bits / 8 + offset)),
+                name => (name == wanted.as_bytes()).then_some((id, bits / 8)),
+            }
+        })
     }
 
     /// The offset of `struct.member.member`, or the value of an enumerator.
     pub fn find(&self, name: &str) -> Option<u32> {
         let Some((outer, members)) = name.split_once('.') else { return self.enumerator(name) };
-        self.structs.get(outer)?.iter().find_map(|id| match self.types.offset_of(*id, members) {
-            Ok((_, Offset::ByteOffset(offset))) => Some(offset),
-            _ => None,
-        })
+        let step =
+            |(id, so_far), name| self.member(id, name).map(|(id, offset)| (id, so_far + offset));
+        self.structs
+            .get(outer.as_bytes())?
+            .iter()
+            .find_map(|&id| Some(members.split('.').try_fold((id, 0), step)?.1))
     }
 
-    fn enumerator(&self, name: &str) -> Option<u32> {
-        self.types.get().values().find_map(|variant| {
-            let TypeVariant::Enum(found) = variant else { return None };
-            match found.named_value_list().iter().find(|entry| entry.name == name)?.value {
-                Integer32Value::Signed(value) => Some(value as u32),
-                Integer32Value::Unsigned(value) => Some(value),
-            }
-        })
+    fn enumerator(&self, wanted: &str) -> Option<u32> {
+        let mut all = self
+            .types
+            .iter()
+            .filter(|it| it.kind == ENUM)
+            .flat_map(|it| it.items.as_chunks::<2>().0);
+        all.find(|[name, _]| self.name(number(*name)) == wanted.as_bytes())
+            .map(|[_, value]| number(*value))
     }
 
     pub fn require(&self, name: &str) -> Result<u32> {

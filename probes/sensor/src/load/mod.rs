@@ -187,6 +187,11 @@ impl Probes {
         self.switch(|it| (it.all_syscalls, it.streams) = (all_syscalls.into(), streams(capture)))
     }
 
+    /// Whether something else starts the workload.
+    pub fn adopts(&self) -> bool {
+        !matches!(self.scope, Scope::OwnCgroup(_) | Scope::OwnGuest(_))
+    }
+
     pub fn sees_whole_machine(&self) -> bool {
         matches!(self.scope, Scope::OwnGuest(_) | Scope::Machine)
     }

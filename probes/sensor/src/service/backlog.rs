@@ -15,7 +15,7 @@ use crate::pump::Outlet;
 /// What a batch takes besides its events.
 const BATCH_OVERHEAD: usize = 96;
 /// A sensor with no probes has no pump to set its pace.
-const LONGEST_SILENCE: Duration = Duration::from_secs(3);
+const LONGEST_SILENCE: Duration = Duration::from_millis(4500);
 
 pub struct Backlog {
     limit: usize,

@@ -23,9 +23,8 @@ pub fn serve(service: &'static Service, mut ways: Ways) -> Result<()> {
     loop {
         let mut line = ways.await_host();
         let _ = converse(service, &mut line);
-        // Whoever asked for these cannot end them any more.
+        // A freeze holds, since the workload may be what broke the line. The next host says whether it still should.
         service.controls.disk_full.store(false, Ordering::Relaxed);
-        service.freezer().hold(Holder::Host, false)?;
         ways.take_back(line);
     }
 }

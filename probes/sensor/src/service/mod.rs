@@ -195,7 +195,9 @@ pub fn serve(options: &Options) -> Result<()> {
     service.spawn(move || link::serve(service, ways));
 
     let stop = SignalFd::new(&stops)?.read_signal()?.context("no signal came")?;
-    service.stop(ToHost::Stopped { is_by_init: stop.ssi_pid == 1 });
+    // systemd has become another program by the time that it stops this one for a shutdown.
+    let is_systemd = crate::census::exe_of(1).is_some_and(|it| it.ends_with(b"/systemd"));
+    service.stop(ToHost::Stopped { is_at_shutdown: stop.ssi_pid == 1 && !is_systemd });
     Ok(())
 }
 

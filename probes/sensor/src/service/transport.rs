@@ -131,9 +131,16 @@ fn open_port(path: &Path) -> io::Result<FrameReader<End>> {
     Ok(FrameReader::new(End::new(port)))
 }
 
-/// Without the module, each try would have the kernel start a helper to look for it.
+/// Without the module, each try would have the kernel start a helper to look for it. Before the
+/// device has its address, the host's leads back to this guest.
 fn has_vsock() -> bool {
+    nix::ioctl_read_bad!(own_cid, 0x7b9, u32);
+    let mut cid = 0;
+    // SAFETY: the request writes one `u32`.
+    let ask = |device: File| unsafe { own_cid(device.as_raw_fd(), &mut cid) }.is_ok();
     Path::new("/sys/class/misc/vsock").exists()
+        && File::open("/dev/vsock").is_ok_and(ask)
+        && (HOST_CID + 1..u32::MAX).contains(&cid)
 }
 
 fn vsock() -> Option<OwnedFd> {

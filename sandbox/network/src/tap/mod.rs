@@ -81,6 +81,10 @@ impl Carrier for Watch {
         self.relay.tick(judge, counts_traffic);
     }
 
+    fn is_idle(&self) -> bool {
+        self.relay.has_no_flows()
+    }
+
     fn is_delivering(&self) -> bool {
         false
     }

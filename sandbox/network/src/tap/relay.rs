@@ -8,7 +8,7 @@ use bytemuck::Zeroable;
 use porthole_abi::kernel::tap::{Copied, FLOW_LIMIT, FROM_GUEST, FlowState, TO_GUEST};
 use porthole_abi::recent::Recent;
 use porthole_abi::wire::network::Ends;
-use porthole_abi::wire::{Protocol, SocketOp};
+use porthole_abi::wire::{Protocol, SocketOp, seems_outgoing};
 
 use super::reader::{Dialogue, Stream};
 use crate::hello::Hello;
@@ -154,6 +154,12 @@ impl<T: Tap> Relay<T> {
         if !self.flows.contains_key(&ends) || (flaw.is_some() && !judge.is_auditing()) {
             let (op, first) = match tcp {
                 Some(tcp) if tcp.opens() => (SocketOp::Connect, tcp.sequence),
+                Some(_)
+                    if judge.is_passive
+                        && seems_outgoing(ends.guest.port(), ends.peer.port()) == Some(false) =>
+                {
+                    (SocketOp::Receive, 0)
+                }
                 _ => (SocketOp::Send, 0),
             };
             let is_full = self.flows.len() >= FLOW_LIMIT as usize
@@ -390,6 +396,10 @@ impl<T: Tap> Relay<T> {
             }
         }
         over.into_iter().for_each(|ends| self.end(ends, judge));
+    }
+
+    pub fn has_no_flows(&self) -> bool {
+        self.flows.is_empty()
     }
 
     pub fn finish(&mut self, judge: &mut Judge) {

@@ -1,25 +1,23 @@
 //! A cgroup on this kernel.
 
+use std::collections::HashMap;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::sync::atomic::Ordering::SeqCst;
+use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
-use porthole_abi::wire::{
-    self, Container, Followed, Following, FrameReader, FrameWriter, ToHost, ToSensor,
-};
+use porthole_abi::wire::{self, Followed, Following, FrameReader, FrameWriter, ToHost, ToSensor};
 use porthole_guest::{Sandbox, container_cgroup, start_local, with_version};
 use porthole_schema::tables::Lifecycle;
 use porthole_schema::{Witness, now_ns};
 
 use super::Attachment;
-use super::news::{Inbox, News};
+use super::news::{Inbox, LONG_STEP, News};
 use super::session::{Outside, Scene};
 use crate::Error;
 use crate::intake::Fault;
 use crate::recorder::Ending;
-
-const SYS_ADMIN: u64 = 1 << 21;
 
 impl Attachment<'_> {
     pub fn follow_container(&self, given: &Path) -> Result<(), Error> {
@@ -33,8 +31,11 @@ impl Attachment<'_> {
             has_failed = followed.is_err();
             match followed {
                 Err(Fault::Wire(wire::Error::Closed | wire::Error::CutShort)) => {
-                    // It had no chance to.
-                    let _ = std::fs::write(folder.join("cgroup.freeze"), "0");
+                    // It had no chance to thaw what it had frozen.
+                    let control = folder.join("cgroup.freeze");
+                    if rustix::fs::removexattr(&control, wire::FROZEN_MARK).is_ok() {
+                        let _ = std::fs::write(control, "0");
+                    }
                     Ok(Ending::Broken(sensor.cause_of_death()))
                 }
                 other => other,
@@ -53,7 +54,14 @@ impl Attachment<'_> {
     ) -> Result<Ending, Fault> {
         let (mut inbox, mut wire) = (Inbox::new(), FrameReader::new(sensor.wire.try_clone()?));
         wire.expect_preamble()?;
+        let named = Arc::<Mutex<HashMap<String, Option<String>>>>::default();
+        let shared = named.clone();
+        scene.intake.ingest.name_runtime = Some(Box::new(move |runtime| {
+            let mut named = shared.lock().expect("no holder panics");
+            named.entry(runtime.to_owned()).or_insert_with(|| with_version(runtime)).clone()
+        }));
         inbox.listen_to(wire);
+        inbox.wake_on(&self.interrupts);
         let (whom, recording) =
             (Followed::Cgroup(folder.as_os_str().as_bytes().into()), self.options.recording);
         scene.outbox.redirect(Some(FrameWriter::new(sensor.wire.try_clone()?)));
@@ -80,7 +88,7 @@ impl Attachment<'_> {
                     ));
                 }
             }
-            let Some(News::Frame(_, frame)) = inbox.next() else { continue };
+            let Some(News::Frame(_, frame)) = inbox.next(LONG_STEP) else { continue };
             match wire::decode(&frame?)? {
                 ToHost::Ready { kernel, probes } => {
                     let (kernel, runtime) = (
@@ -113,32 +121,15 @@ impl Attachment<'_> {
                 ToHost::Events { number, sent_at, clock, events } => {
                     scene.intake.batch(number, sent_at, clock, events.0)?
                 }
-                ToHost::Container(container) => add_start(scene, *container)?,
                 ToHost::Log(message) => (self.note)(message),
                 ToHost::Failed(why) => return Err(Fault::Sensor(why.to_owned())),
-                ToHost::Detached => return Ok(Ending::Left),
+                ToHost::Detached => {
+                    scene.runtime =
+                        named.lock().expect("no holder panics").values().flatten().max().cloned();
+                    return Ok(Ending::Left);
+                }
                 _ => {}
             }
         }
     }
-}
-
-fn add_start(scene: &mut Scene, container: Container) -> Result<(), Fault> {
-    let Container { runtime, capabilities, has_seccomp, engine_socket, host_root } = container;
-    scene.runtime = scene.runtime.take().or_else(|| with_version(&runtime?));
-    let facts = [
-        ("capabilities", Some(format!("{capabilities:016x}"))),
-        ("privileged", Some((capabilities & SYS_ADMIN != 0).to_string())),
-        ("seccomp", Some(has_seccomp.to_string())),
-        ("engine_socket", engine_socket),
-        ("host_root", host_root),
-    ];
-    let setup = &Vec::from_iter(
-        facts.into_iter().filter_map(|(key, value)| Some((key.to_owned(), value?))),
-    );
-    let runtime = scene.runtime.as_deref();
-    scene.intake.add(
-        Witness::Guest,
-        Lifecycle { event: "container_start", runtime, setup, ..Lifecycle::default() },
-    )
 }

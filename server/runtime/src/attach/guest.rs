@@ -12,7 +12,7 @@ use porthole_guest::{Call, Channel, Ring, Switchboard};
 use rustix::process::{Pid, PidfdFlags, pidfd_open};
 
 use super::Attachment;
-use super::news::{Inbox, News};
+use super::news::{Inbox, News, STEP};
 use super::session::Outside;
 use crate::Error;
 use crate::vmm::{WatchedVmm, Watcher};
@@ -63,7 +63,7 @@ impl<'a> Exchange<'a> {
 pub fn examine_guest(channel: &Channel) -> Result<Hello, Error> {
     let (exchange, start) = (Exchange::open(channel, None)?, Instant::now());
     while start.elapsed() < EXAMINATION {
-        match exchange.inbox.next() {
+        match exchange.inbox.next(STEP) {
             Some(News::Ring(Ring::Call(call))) => return Ok(call.hello.clone()),
             Some(News::Ring(Ring::Trouble(why) | Ring::Gone(why))) => {
                 return Err(Error::Request(why));
@@ -78,6 +78,7 @@ impl Attachment<'_> {
     pub fn follow_guest(&self, channel: &Channel) -> Result<(), Error> {
         let (options, mut network) = (self.options, None);
         let mut exchange = Exchange::open(channel, options.vmm)?;
+        exchange.inbox.wake_on(&self.interrupts);
         let socket = if let Channel::Vsock(path) | Channel::Serial(path) = channel {
             Some(&**path)
         } else {
@@ -86,13 +87,17 @@ impl Attachment<'_> {
         for round in 0.. {
             let watch = |pid| {
                 let watcher = Watcher::start(options.recording.hooks, Some(pid), &self.waiter());
+                watcher.as_ref().err().into_iter().for_each(|why| {
+                    (self.note)(&format!("what the VMM does is not watched: {why}"))
+                });
                 WatchedVmm::foreign(pid, socket, options.tap.is_some(), Some(watcher))
             };
             let vmm = options.vmm.map(watch);
             // The last session's programs stay on the tap until these are there.
             drop(std::mem::replace(&mut network, options.watch_tap()?));
-            let outcome =
-                self.session(Outside { network: network.as_mut(), vmm, lever: None }, |scene| {
+            let outcome = self.session(
+                Outside { network: network.as_mut(), vmm, ..Outside::default() },
+                |scene| {
                     let what =
                         format!("session {} waits for the sensor on {channel}", scene.session);
                     if round == 0 {
@@ -101,7 +106,8 @@ impl Attachment<'_> {
                         (self.note)(&what)
                     }
                     Link::new(self, scene, &mut exchange).follow()
-                })?;
+                },
+            )?;
             (self.report)(outcome);
             if exchange.waiting.is_none() || self.is_asked_to_end() {
                 break;

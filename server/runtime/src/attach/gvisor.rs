@@ -10,6 +10,7 @@ use porthole_guest::{Listener, peer_of, program_of_process};
 use porthole_ingest::gvisor::{self, PACKET_LIMIT, Trace};
 use porthole_schema::tables::Lifecycle;
 use porthole_schema::{Witness, now_ns};
+use procfs::process::Process;
 use socket2::{Socket, Type};
 
 use super::Attachment;
@@ -31,6 +32,8 @@ const SILENCE_NOTED: Duration = Duration::from_secs(10);
 enum Traced {
     Events(Vec<u8>),
     Unreadable(gvisor::Error),
+    /// The trace has closed before the sandbox's first process ended.
+    CutShort,
 }
 
 impl Attachment<'_> {
@@ -103,6 +106,9 @@ impl Attachment<'_> {
         };
         // It may exit once it has its answer.
         let runtime = peer_of(socket).and_then(program_of_process);
+        let container = peer_of(socket)
+            .filter(|_| runtime.is_some())
+            .and_then(|pid| Process::new(pid as i32).ok()?.cmdline().ok()?.pop());
         if socket.send(&answer).is_err() {
             return Ok(());
         }
@@ -112,10 +118,11 @@ impl Attachment<'_> {
             let lever = Some(Lever::Nothing(
                 "gVisor's trace takes no orders; use `runsc pause` or `runsc kill`",
             ));
-            let outcome = self.session(Outside { lever, ..Outside::default() }, |scene| {
-                scene.runtime = runtime;
-                self.hear_trace(scene, socket, traced)
-            });
+            let outcome =
+                self.session(Outside { lever, container, ..Outside::default() }, |scene| {
+                    scene.runtime = runtime;
+                    self.hear_trace(scene, socket, traced)
+                });
             let _ = socket.shutdown(std::net::Shutdown::Both);
             outcome
         });
@@ -154,6 +161,8 @@ impl Attachment<'_> {
                     ClockPair { host: now, sensor: now as u64 },
                     &events,
                 )?,
+                Traced::CutShort if self.is_asked_to_end() => {}
+                Traced::CutShort => scene.gap("lost", "gvisor", "the trace closed before the sandbox's first process ended, so its last messages may have been dropped")?,
                 Traced::Unreadable(why) => scene.gap(
                     "lost",
                     "sensor",
@@ -178,6 +187,9 @@ fn translate(mut socket: &Socket, mut packet: Vec<u8>, sender: &SyncSender<Trace
         match read.map_err(|why| why.kind()) {
             Err(ErrorKind::WouldBlock | ErrorKind::Interrupted) => trace.tick(now, &mut batch),
             Ok(0) | Err(_) => {
+                if !trace.has_seen_the_end() {
+                    sender.send(Traced::CutShort).ok()?;
+                }
                 trace.finish(now, &mut batch);
                 return sender.send(Traced::Events(batch)).ok();
             }

@@ -90,7 +90,30 @@ impl Attach {
 
     fn check(&self) -> Result<(), Error> {
         let refuse = |why: &str| Err(Error::Request(why.to_owned()));
+        // A session can begin long after this.
+        self.workspace.iter().try_for_each(|it| crate::launch::folder(&it.on_host).map(drop))?;
+        let is_absent = |path: &&PathBuf| {
+            !path.exists() && self.workspace.as_ref().is_none_or(|it| !path.starts_with(&it.inside))
+        };
+        if let Some(path) = self
+            .protected
+            .iter()
+            .chain(self.policy.iter().flat_map(|it| &it.content.protect))
+            .find(is_absent)
+        {
+            return refuse(&format!(
+                "cannot protect {}: the host has no such file",
+                path.display()
+            ));
+        }
         let Some(policy) = &self.policy else { return Ok(()) };
+        if matches!(self.target, Target::Gvisor(_))
+            && (policy.limits.time.is_some() || policy.response != Default::default())
+        {
+            return refuse(
+                "gVisor's trace takes no orders, so its policy can have no [response] and no `time`",
+            );
+        }
         if (Policy { egress: Default::default(), ..policy.clone() }).needs_guest() {
             return refuse(
                 "`attach` did not start the sandbox, so its policy can have no [deny], and of [limits] only `time` and `record`",

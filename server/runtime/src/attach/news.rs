@@ -7,13 +7,18 @@ use std::time::Duration;
 use porthole_abi::wire::{self, FrameReader};
 use porthole_guest::Ring;
 
-/// How soon a signal, or a sandbox that has gone, is noticed.
+use crate::signals::Interrupts;
+
+/// How soon a sandbox that has gone is noticed.
 pub const STEP: Duration = Duration::from_millis(500);
+/// Above the time between an idle sensor's heartbeats.
+pub const LONG_STEP: Duration = Duration::from_secs(5);
 /// Of frames. Past this the wire is not read, and in the end the workload is paused.
 const WAITING_LIMIT: usize = 4;
 
 pub enum News {
     Ring(Ring),
+    Signal,
     /// With the number of its wire. An error is that wire's last.
     Frame(u64, Result<Vec<u8>, wire::Error>),
 }
@@ -28,6 +33,11 @@ impl Inbox {
     pub fn new() -> Self {
         let (sender, waiting) = sync_channel(WAITING_LIMIT);
         Self { sender, waiting, wires: 0 }
+    }
+
+    pub fn wake_on(&self, interrupts: &Interrupts) {
+        let sender = self.sender.clone();
+        let _ = interrupts.waker.set(Box::new(move || drop(sender.try_send(News::Signal))));
     }
 
     /// Frames of earlier wires are thrown away from now on.
@@ -50,8 +60,8 @@ impl Inbox {
     }
 
     /// `None` after a step with nothing.
-    pub fn next(&self) -> Option<News> {
-        let mut news = std::iter::from_fn(|| self.waiting.recv_timeout(STEP).ok());
+    pub fn next(&self, step: Duration) -> Option<News> {
+        let mut news = std::iter::from_fn(|| self.waiting.recv_timeout(step).ok());
         news.find(|it| !matches!(it, News::Frame(wire, _) if *wire != self.wires))
     }
 }

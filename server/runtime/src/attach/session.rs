@@ -29,7 +29,8 @@ use crate::{Error, Outcome, content, launch};
 
 /// How long before its session a sensor may have seen what it reports.
 const BACKLOG_NS: i64 = 30 * 86_400 * 1_000_000_000;
-const CLOCK_EVERY: Duration = Duration::from_secs(2);
+/// Each wake-up counts, where a host has thousands of idle sandboxes.
+const PACE: Duration = Duration::from_secs(4);
 
 /// What the source of a session's events works with.
 pub struct Scene<'a, 'j> {
@@ -52,6 +53,8 @@ pub struct Outside<'a> {
     pub network: Option<&'a mut Network>,
     pub vmm: Option<WatchedVmm>,
     pub lever: Option<Lever>,
+    /// Its runtime's name for it, which becomes a label.
+    pub container: Option<String>,
 }
 
 impl Scene<'_, '_> {
@@ -85,7 +88,7 @@ impl Scene<'_, '_> {
 }
 
 impl Attach {
-    fn first_row(&self) -> Rows {
+    fn first_row(&self, container: Option<String>) -> Rows {
         let (option, value) = match &self.target {
             Target::Guest(Channel::Vsock(path)) => ("--vsock", path.clone()),
             Target::Guest(Channel::VsockCid(cid)) => ("--vsock-cid", cid.to_string().into()),
@@ -106,7 +109,12 @@ impl Attach {
             ..Lifecycle::default()
         };
         let mut rows = Rows::default();
-        self.naming.start(Origin::host_now(), start, &mut rows);
+        let mut naming = self.naming.clone();
+        let is_free = naming.labels.iter().all(|(key, _)| key != "container");
+        naming
+            .labels
+            .extend(container.filter(|_| is_free).map(|name| ("container".to_owned(), name)));
+        naming.start(Origin::host_now(), start, &mut rows);
         rows
     }
 }
@@ -153,7 +161,7 @@ impl Attachment<'_> {
             settings,
             session.clone(),
             &secrets,
-            || options.first_row(),
+            || options.first_row(outside.container),
             move || Arc::clone(&**rules),
             reader,
         )?;
@@ -166,7 +174,7 @@ impl Attachment<'_> {
             &self.waiter(),
             &recorder.journal,
         )?;
-        std::thread::spawn(move || outbox::deliver(&letters, None, CLOCK_EVERY));
+        std::thread::spawn(move || outbox::deliver(&letters, None, PACE));
 
         let (standing, vmm) =
             (&Standing::default(), options.vmm.map(|pid| Pid::from_raw(pid as i32)));
@@ -180,6 +188,7 @@ impl Attachment<'_> {
             content,
             vmm: outside.vmm,
             lever: vmm.map(Lever::Vmm).or(outside.lever).unwrap_or(Lever::Sensor),
+            pace: PACE,
             network: outside.network,
             versions: versions.as_mut(),
         };

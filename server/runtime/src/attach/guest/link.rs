@@ -13,17 +13,18 @@ use porthole_schema::{Witness, now_ns, text};
 
 use super::{Exchange, REPORT_LAG_NS};
 use crate::attach::Attachment;
-use crate::attach::news::{News, STEP};
+use crate::attach::news::{LONG_STEP, News, STEP};
 use crate::attach::session::Scene;
 use crate::intake::{Fault, MESSAGE_LIMIT};
 use crate::receipts::Token;
 use crate::recorder::Ending;
 
-/// A sensor speaks every second.
+/// A sensor speaks at least every 4 seconds.
 const SILENCE_NOTED: Duration = Duration::from_secs(15);
 const FIRST_SILENCE_NOTED: Duration = Duration::from_secs(10);
+const REBOOT: Duration = Duration::from_secs(120);
 /// After this, a call is taken to be dead, and gives way to any other.
-const SILENCE_DOUBTED: Duration = Duration::from_secs(4);
+const SILENCE_DOUBTED: Duration = Duration::from_secs(6);
 const DETACH_PATIENCE: Duration = Duration::from_secs(5);
 const LONGEST_DETACH: Duration = Duration::from_secs(30);
 /// Different ones. A guest can cause them at will.
@@ -91,6 +92,7 @@ impl<'a, 's, 'j, 'x> Link<'a, 's, 'j, 'x> {
                     self.trouble("unwatched", "guest", why).map(|()| None)
                 }
                 Some(News::Ring(Ring::Gone(why))) => Ok(Some(self.without_guest(&why))),
+                Some(News::Signal) => Ok(None),
                 None => self.wait(),
             };
             match ending
@@ -98,11 +100,17 @@ impl<'a, 's, 'j, 'x> Link<'a, 's, 'j, 'x> {
                 .transpose()
             {
                 Some(ending) => break ending,
-                None => next = self.exchange.inbox.next(),
+                None => next = self.exchange.inbox.next(self.step()),
             }
         };
         self.hang_up();
         ending
+    }
+
+    /// A sensor that goes closes its wire, so all is well for as long as that is open.
+    fn step(&self) -> Duration {
+        let is_calm = self.call.is_some() && self.silence.is_zero() && self.leaving_since.is_none();
+        if is_calm && !self.scene.standing.is_killed.load(SeqCst) { LONG_STEP } else { STEP }
     }
 
     fn trouble(
@@ -158,8 +166,11 @@ impl<'a, 's, 'j, 'x> Link<'a, 's, 'j, 'x> {
         }
         let is_stopped = self.scene.standing.is_frozen.load(SeqCst) && self.exchange.vmm.is_some();
         self.silence +=
-            if is_stopped && self.leaving_since.is_none() { Duration::ZERO } else { STEP };
-        let limit = if self.sensor.is_some() { SILENCE_NOTED } else { FIRST_SILENCE_NOTED };
+            if is_stopped && self.leaving_since.is_none() { Duration::ZERO } else { self.step() };
+        let limit = self
+            .sensor
+            .as_ref()
+            .map_or(FIRST_SILENCE_NOTED, |it| if it.has_stopped { REBOOT } else { SILENCE_NOTED });
         if self.silence >= limit && !std::mem::replace(&mut self.has_noted_silence, true) {
             match &self.sensor {
                 None => (self.attachment.note)(&self.exchange.channel.why_silent()),
@@ -303,8 +314,10 @@ impl<'a, 's, 'j, 'x> Link<'a, 's, 'j, 'x> {
         outbox.send(ToSensor::Welcome(Box::new(welcome)));
         if standing.is_killed.load(SeqCst) {
             outbox.send(ToSensor::Kill);
-        } else if standing.is_frozen.load(SeqCst) && self.exchange.vmm.is_none() {
-            outbox.send(ToSensor::Freeze(true));
+        } else {
+            outbox.send(ToSensor::Freeze(
+                standing.is_frozen.load(SeqCst) && self.exchange.vmm.is_none(),
+            ));
         }
         self.exchange.inbox.listen_to(reader);
         (self.call, self.newcomer, self.silence) = (Some(call), newcomer, Duration::ZERO);
@@ -368,8 +381,12 @@ impl<'a, 's, 'j, 'x> Link<'a, 's, 'j, 'x> {
     fn hear(&mut self, frame: Result<Vec<u8>, wire::Error>) -> Result<Option<Ending>, Fault> {
         let is_serial = matches!(self.exchange.channel, porthole_guest::Channel::Serial(_));
         match frame.map_err(Fault::from).and_then(|frame| self.take(wire::decode(&frame)?)) {
-            // A break, which is how a serial line is hung up.
-            Err(Fault::Wire(_)) if is_serial => self.hang_up(),
+            // A serial line is hung up by a break, and stays up through a restore. The next hello tells which it was.
+            Err(Fault::Wire(_) | Fault::Events(porthole_ingest::Error::OutOfOrder { .. }))
+                if is_serial =>
+            {
+                self.hang_up()
+            }
             Err(fault @ (Fault::Flood | Fault::Store)) => return Err(fault),
             Err(fault) => {
                 if fault.is_forgery() {
@@ -412,14 +429,14 @@ impl<'a, 's, 'j, 'x> Link<'a, 's, 'j, 'x> {
             ToHost::Finished { status } if self.scene.standing.is_killed.load(SeqCst) => {
                 return Ok(Some(Ending::Finished(ExitStatus::from_raw(status))));
             }
-            ToHost::Stopped { is_by_init } => {
+            ToHost::Stopped { is_at_shutdown } => {
                 sensor.has_stopped = true;
                 self.hang_up();
-                match is_by_init {
+                match is_at_shutdown {
                     true => self.scene.gap(
                         "unwatched",
                         "guest",
-                        "the guest's init has stopped the sensor, as it does at shutdown",
+                        "the guest is shutting down, and has stopped its sensor",
                     )?,
                     false => self.scene.gap(
                         "unwatched",
@@ -427,7 +444,7 @@ impl<'a, 's, 'j, 'x> Link<'a, 's, 'j, 'x> {
                         "a process in the guest has stopped the sensor",
                     )?,
                 }
-                self.has_noted_silence = !is_by_init;
+                self.has_noted_silence = !is_at_shutdown;
             }
             _ => return Err(Fault::Protocol("a message came out of turn")),
         }
