@@ -11,13 +11,15 @@ use porthole_abi::wire::{Bytes, Capture, ClockPair, FrameWriter, ToHost, What};
 use crate::decode::{Batch, Decoder};
 use crate::freezer::Freezer;
 use crate::governor::Pause;
-use crate::load::{Logger, Probes};
+use crate::load::{Logger, Probes, Scope};
 use crate::losses::Losses;
 use crate::monotonic_ns;
 use crate::ring::Reader;
 
 /// The longest that a record waits to be sent. Each batch wakes the host, so few are sent sooner.
 const TIMER_MS: u64 = 40;
+/// A VMM is never quite idle, and little of what it does is kept. An exec wakes the pump anyway.
+const VMM_TIMER_MS: u64 = 2000;
 const BATCH_BYTES: usize = 128 << 10;
 const RECORDS_PER_ROUND: usize = 4096;
 /// How often losses and traffic are reported. The batch is the sensor's heartbeat too.
@@ -96,6 +98,8 @@ impl Pump<'_> {
         let mut decoder = Decoder::new(self.probes, &self.capture, self.freezer);
         let mut last_tick = monotonic_ns();
         let mut last_sent = last_tick;
+        let is_vmm = matches!(self.probes.scope, Scope::Processes(_));
+        let timer_ms = if is_vmm { VMM_TIMER_MS } else { TIMER_MS };
         let mut losses = Losses::new(last_tick, self.probes.sees_whole_machine());
         let (mut last_counts, mut finishing, mut is_asleep, mut flushes) =
             (last_tick, false, false, Vec::new());
@@ -116,20 +120,20 @@ impl Pump<'_> {
                 Vec::from_iter(flushes.extract_if(.., |it| emptied || it.0 < decoder.reached));
             let is_whole = last || !flushed.is_empty();
             let idle_for = now.saturating_sub(decoder.reached);
-            let tick_ns = if self.probes.adopts() && idle_for > SLOW_TICK_NS {
+            let tick_ns = if is_vmm || (self.probes.adopts() && idle_for > SLOW_TICK_NS) {
                 SLOW_TICK_NS
             } else {
                 TICK_NS
             };
             let tick = is_whole || now - last_tick >= tick_ns;
             if tick {
-                let with_counts = is_whole || now - last_counts >= COUNTS_EVERY_NS;
+                let with_counts = !is_vmm && (is_whole || now - last_counts >= COUNTS_EVERY_NS);
                 (last_tick, last_counts) = (now, if with_counts { now } else { last_counts });
                 decoder.tick(now, with_counts, last);
                 losses.report(self.probes, now, &mut decoder.batch)?;
                 self.logger.flush();
             }
-            let is_due = now - last_sent >= TIMER_MS * 1_000_000;
+            let is_due = now - last_sent >= timer_ms * 1_000_000;
             let waiting = decoder.batch.bytes.len();
             if tick || waiting >= BATCH_BYTES || (is_due && waiting > 0) {
                 outlet.send(&decoder.batch)?;
@@ -142,14 +146,14 @@ impl Pump<'_> {
             if last {
                 return Ok(());
             }
-            let is_idle = idle_for > TICK_NS && decoder.batch.bytes.is_empty();
+            let is_idle = !is_vmm && idle_for > TICK_NS && decoder.batch.bytes.is_empty();
             if std::mem::replace(&mut is_asleep, is_idle) != is_idle {
                 // The next round finds any record that came just before this.
                 self.probes.switch(|it| it.is_asleep = is_idle.into())?;
             } else if emptied {
                 let left_ms = match is_asleep {
                     true => (tick_ns - (now - last_tick)).div_ceil(1_000_000),
-                    false => TIMER_MS - (now - last_sent) / 1_000_000,
+                    false => timer_ms - (now - last_sent) / 1_000_000,
                 };
                 let _ = epoll.wait(&mut [EpollEvent::empty(); 3], left_ms as u16);
             }

@@ -39,6 +39,7 @@ fn without_lists(functions: &Arc<[ScalarUDF]>) -> SessionState {
         .with_target_partitions(1)
         .set_bool("datafusion.sql_parser.collect_spans", true)
         .set_usize("datafusion.optimizer.max_passes", 2)
+        .set_bool("datafusion.optimizer.enable_leaf_expression_pushdown", false)
         // A plan is run again and again, and these two keep state in it.
         .set_bool("datafusion.execution.enable_recursive_ctes", false)
         .set_bool("datafusion.optimizer.enable_physical_uncorrelated_scalar_subquery", false);
