@@ -76,7 +76,7 @@ fn a_running_container_has_its_files_secrets_and_entrants_recorded_and_is_left_a
         .as_array_mut()
         .unwrap()
         .push(json!(format!("API_TOKEN={secret}")));
-    bundle.mount(&lab.workspace(), "/work", &["bind"]);
+    bundle.mount(&lab.workspace(), "/shared", &["bind"]);
     lab.write("notes", "from the host");
     run_detached(&bundle);
     let exec = |script: &str| {
@@ -86,10 +86,18 @@ fn a_running_container_has_its_files_secrets_and_entrants_recorded_and_is_left_a
     };
     let attached = Attached::start(
         &lab,
-        &[&bundle.option(), "--workspace", ".:/work", "--ring-size", "1MiB", "--max-pause", "10m"],
+        &[
+            &bundle.option(),
+            "--workspace",
+            ".:/shared",
+            "--ring-size",
+            "1MiB",
+            "--max-pause",
+            "10m",
+        ],
     );
     succeed(&mut exec(
-        "/bin/cat /work/notes; echo made > /work/new; /bin/echo $API_TOKEN; /bin/sleep 1",
+        "/bin/cat /shared/notes; echo made > /shared/new; /bin/echo $API_TOKEN; /bin/sleep 1",
     ));
     succeed(Command::new("/bin/true").arg("outside"));
     await_rows(&lab, "io where stream = 'file' and text = 'from the host'");
@@ -114,7 +122,7 @@ fn a_running_container_has_its_files_secrets_and_entrants_recorded_and_is_left_a
         Attached::start(&lab, &[&bundle.option(), "--ring-size", "1MiB", "--max-pause", "10m"]);
     attached.signal(Signal::SIGSTOP);
     let mut flood = Owned(
-        exec("n=0; while [ $n -lt 100000 ]; do : < /work/notes; n=$((n + 1)); done")
+        exec("n=0; while [ $n -lt 100000 ]; do : < /shared/notes; n=$((n + 1)); done")
             .spawn()
             .unwrap(),
     );

@@ -9,7 +9,7 @@ const LOOPBACK_80: &[u8] = &[2, 0, 0, 80, 127, 0, 0, 1];
 
 /// Protobuf merges messages that follow one another.
 fn packet(kind: u16, pid: u32, outcome: Option<(i64, i32)>, body: impl Message) -> Vec<u8> {
-    let cwd = b"/work".to_vec();
+    let cwd = b"/project".to_vec();
     let context = Context { time: NOW - 5, thread: pid, pid, started_at: 7, ids: None, cwd };
     let outcome = outcome.map(|(result, errno)| Outcome { result, code: errno as u32 });
     let header: Vec<u8> = vec![8, 0, kind as u8, 0, 0, 0, 0, 0];
@@ -147,7 +147,7 @@ fn a_child_inherits_a_socket_as_its_input() {
 fn a_name_is_put_after_its_folder() {
     let packets = [open(-100, "./a", 0), open(4, "b", libc::O_WRONLY), open(4, "", libc::O_PATH)];
     let expected =
-        ["1 open /work/a true false", "1 open /etc/b false true", "1 open ? false false"];
+        ["1 open /project/a true false", "1 open /etc/b false true", "1 open ? false false"];
     assert_eq!(after_start(&packets), expected);
 }
 
