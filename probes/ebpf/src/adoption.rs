@@ -67,6 +67,7 @@ fn adopt(program: Program) -> bool {
     draft.serial = if listed != 0 { listed } else { count(counter::LAST_SERIAL) + 1 };
     (draft.root_mount, draft.root_dentry) = (sensor.root_mount, sensor.root_dentry);
     (draft.pid, draft.pid_level) = (pid, sensor.pid_level);
+    #[expect(clippy::needless_borrows_for_generic_args, reason = "it is larger than the stack")]
     if PROCESSES.insert(tgid, &*draft, BPF_NOEXIST.into()).is_err() {
         // Another of its threads came first, or there is no room.
         if current().is_none() {
