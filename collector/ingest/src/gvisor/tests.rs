@@ -87,7 +87,7 @@ fn after_start(packets: &[Vec<u8>]) -> Vec<String> {
     trace.finish(NOW, &mut batch);
     let mut events: Vec<String> =
         Events::new(&batch).filter_map(|it| summary(it.unwrap())).collect();
-    assert_eq!(events[..2], ["1 child of 0", "1 exec /bin/sh as bin/sh 0 Device"]);
+    assert_eq!(events[..2], ["1 child of 0", "1 exec /bin/sh as bin/sh 0 Unknown"]);
     events.split_off(2)
 }
 
@@ -113,18 +113,18 @@ fn an_exec_is_one_row_in_either_order_of_messages() {
     let older = [enter.clone(), named_exec("x"), loaded(1), exit.clone()];
     let newer = [enter, named_exec("x"), exit, loaded(1)];
     for packets in [older, newer] {
-        assert_eq!(after_start(&packets), ["1 exec /bin/real as x 0 Device"]);
+        assert_eq!(after_start(&packets), ["1 exec /bin/real as x 0 Unknown"]);
     }
 }
 
 #[test]
 fn an_exec_that_fails_or_loses_its_texts_has_a_row() {
     let failed = [raw_exec(None), named_exec("../x"), raw_exec(Some((0, libc::ENOENT)))];
-    assert_eq!(after_start(&failed), ["1 exec /x as ../x 2 Device"]);
+    assert_eq!(after_start(&failed), ["1 exec /x as ../x 2 Unknown"]);
     let textless = [raw_exec(None), raw_exec(Some((0, 0)))];
-    assert_eq!(after_start(&textless), ["1 exec ? as ? 125 Device"]);
+    assert_eq!(after_start(&textless), ["1 exec ? as ? 125 Unknown"]);
     let packets = [&[raw_exec(None), loaded(1)], &textless[..]].concat();
-    assert_eq!(after_start(&packets)[1], "1 exec ? as ? 0 Device");
+    assert_eq!(after_start(&packets)[1], "1 exec ? as ? 0 Unknown");
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use std::sync::atomic::Ordering;
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use nix::sys::reboot::{RebootMode, reboot};
@@ -13,9 +13,11 @@ use porthole_abi::wire::{self, Bytes, FrameWriter, Hello, Receipt, ToHost, ToSen
 use super::Service;
 use super::backlog::Due;
 use super::transport::{Line, Ways};
+use crate::census;
 use crate::freezer::Holder;
 use crate::pump::Errand;
 
+const KILL_PATIENCE: Duration = Duration::from_secs(2);
 /// A backlog can be large, and a host slow.
 const DETACH_PATIENCE: Duration = Duration::from_secs(60);
 
@@ -88,6 +90,20 @@ fn send_all(service: &Service, host: &FrameWriter) -> Result<(), wire::Error> {
     Ok(())
 }
 
+/// All but init. Returns once they have ended, so that their ends are recorded.
+fn kill_all() {
+    let (mut living, start) = (census::take(census::of_machine()), Instant::now());
+    let _ = kill(Pid::from_raw(-1), Signal::SIGKILL);
+    while !living.is_empty() && start.elapsed() < KILL_PATIENCE {
+        thread::sleep(Duration::from_millis(10));
+        let is_running = |status: String| {
+            census::status_field(&status, "State").is_some_and(|it| !it.starts_with('Z'))
+        };
+        living
+            .retain(|it| it.pid != 1 && census::text_of(it.pid, "status").is_some_and(is_running));
+    }
+}
+
 fn obey(service: &'static Service, message: ToSensor) {
     match message {
         ToSensor::Clock(now) => service.controls.set_clock(now),
@@ -102,8 +118,8 @@ fn obey(service: &'static Service, message: ToSensor) {
             thread::spawn(|| service.say_last(ToHost::Detached, DETACH_PATIENCE));
         }
         ToSensor::Kill => {
-            let _ = kill(Pid::from_raw(-1), Signal::SIGKILL);
             thread::spawn(|| {
+                kill_all();
                 service.stop(ToHost::Finished { status: Signal::SIGKILL as i32 });
                 let _ = reboot(RebootMode::RB_POWER_OFF);
             });
