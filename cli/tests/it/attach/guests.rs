@@ -229,3 +229,24 @@ fn a_guest_is_reached_over_af_vsock() {
     let query = "select runtime from sessions join execs using (session_id) where complete and cmdline = '/bin/true over AF_VSOCK'";
     assert!(succeed(&mut lab.porthole(&["--store", "inner", "sql", query])).contains("qemu "));
 }
+
+#[test]
+fn a_host_with_the_guests_kernel_takes_the_taps_programs() {
+    let lab = Lab::new();
+    unpack_modules(
+        &lab::kernel_folder(),
+        &["sch_ingress", "cls_bpf"],
+        &lab.workspace().join("modules"),
+    );
+    lab.compile("load_module.c", "load_module", &[]);
+    let script = "for module in $(find modules -type f | sort); do ./load_module $module; done
+        for options in --quiet --allow=192.0.2.1:80; do
+            { /opt/porthole --store /tmp/store attach --vsock /tmp/v.sock --tap lo $options 2>&1 & echo $! > /tmp/pid; } | head -n 1
+            kill -9 $(cat /tmp/pid); sleep 1
+        done";
+    let said = lab.record(
+        &[&format!("--mount={PORTHOLE}:/opt/porthole"), "--user=0", "--probes=off"],
+        script,
+    );
+    assert_eq!(Vec::from_iter(said.lines().map(|line| &line[..5])), ["ready"; 2], "{said}");
+}

@@ -4,6 +4,7 @@
 
 #![no_std]
 #![no_main]
+#![feature(asm_experimental_arch)]
 
 use aya_ebpf::bindings::{__sk_buff, BPF_F_INGRESS, BPF_F_NO_PREALLOC, TC_ACT_SHOT, TC_ACT_UNSPEC};
 use aya_ebpf::helpers::generated as helper;
@@ -206,15 +207,24 @@ fn copy(packet: *mut __sk_buff, head: Copied, limit: u32) -> bool {
     // SAFETY: the verifier proves that `length` is within the record, which is this processor's own.
     unsafe {
         let whole = (*packet).len;
-        let length = core::hint::black_box(u64::from(whole.min(limit)));
         (*record).head = Copied { is_whole: (whole <= limit).into(), ..head };
-        let is_sent = (1..=COPY_LIMIT as u64).contains(&length)
-            && helper::bpf_skb_load_bytes(
-                packet.cast(),
-                0,
-                (&raw mut (*record).bytes).cast(),
-                length as u32,
-            ) == 0
+        let mut length = u64::from(whole.min(limit));
+        // Older verifiers follow a bound only where one register is compared in 64 bits.
+        core::arch::asm!(
+            "if {length} <= {most} goto +1",
+            "{length} = {most}",
+            "if {length} > 0 goto +1",
+            "{length} = 1",
+            length = inout(reg) length,
+            most = in(reg) COPY_LIMIT as u64,
+            options(nostack),
+        );
+        let is_sent = helper::bpf_skb_load_bytes(
+            packet.cast(),
+            0,
+            (&raw mut (*record).bytes).cast(),
+            length as u32,
+        ) == 0
             && helper::bpf_ringbuf_output(
                 core::ptr::from_ref(&COPIES).cast_mut().cast(),
                 record.cast(),
