@@ -13,6 +13,8 @@ use crate::commands::attach::{AttachArguments, SensorCommand};
 use crate::commands::baseline::BaselineCommand;
 use crate::commands::doctor::DoctorArguments;
 use crate::commands::export::ExportArguments;
+use crate::commands::feed::FeedArguments;
+use crate::commands::guests::GuestsCommand;
 use crate::commands::import::ImportArguments;
 use crate::commands::inspect::InspectArguments;
 use crate::commands::lifetime::{EraseArguments, HoldCommand, RetentionArguments};
@@ -23,7 +25,9 @@ use crate::commands::rerun::RerunArguments;
 use crate::commands::rules::RulesCommand;
 use crate::commands::run::RunArguments;
 use crate::commands::secrets::{EscrowCommand, SightingsArguments};
+use crate::commands::serve::ServeArguments;
 use crate::commands::show::ShowArguments;
+use crate::commands::token::TokenCommand;
 use crate::commands::triage::{ExceptionCommand, TriageArguments};
 use crate::commands::verify::VerifyArguments;
 use crate::output::Format;
@@ -36,6 +40,9 @@ pub struct Arguments {
     /// The folder that holds the record, or a bundle to read [default: porthole, in XDG_DATA_HOME]
     #[arg(long, global = true, env = "PORTHOLE_STORE", value_name = "DIR", hide_env_values = true)]
     pub store: Option<PathBuf>,
+    /// Work on a server's store, with the token in PORTHOLE_TOKEN
+    #[arg(long, global = true, value_name = "URL")]
+    pub server: Option<String>,
     #[command(subcommand)]
     pub command: Command,
 }
@@ -48,6 +55,18 @@ pub enum Command {
     Attach(Box<AttachArguments>),
     /// Make a session of another tool's log, and run the rules on it
     Import(Box<ImportArguments>),
+    /// Record many sandboxes, and serve the feed, SQL and these commands
+    Serve(Box<ServeArguments>),
+    /// Print events as JSON lines, from where the last call stopped
+    Feed(Box<FeedArguments>),
+    /// Who may use a server
+    #[command(subcommand)]
+    Token(TokenCommand),
+    /// The sandboxes that a server records; it needs --server
+    #[command(subcommand)]
+    Guests(GuestsCommand),
+    /// Have a server read its settings and rules again; it needs --server
+    Reload,
     /// List sessions, the oldest first
     Sessions(Listing),
     /// Tell what a session did
@@ -156,6 +175,8 @@ pub enum Command {
     FileServer { settings: String, source: OsString },
     #[command(name = porthole_network::SUBCOMMAND, hide = true)]
     NetworkJudge,
+    #[command(name = porthole_daemon::worker::SUBCOMMAND, hide = true)]
+    Worker,
 }
 
 #[derive(Subcommand)]

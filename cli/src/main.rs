@@ -4,6 +4,7 @@ mod arguments;
 mod commands;
 mod output;
 mod places;
+mod remote;
 mod values;
 
 use std::io::{ErrorKind, Write};
@@ -51,6 +52,12 @@ fn is_usage(error: &anyhow::Error) -> bool {
             porthole_replay::Error::Store(_) | porthole_replay::Error::Io(_) => false,
         })
         || error.is::<porthole_detect::KeyError>()
+        || error.downcast_ref().is_some_and(porthole_daemon::Error::is_usage)
+        || error.downcast_ref().is_some_and(porthole_daemon::RemoteError::is_usage)
+        || error.downcast_ref().is_some_and(|error| match error {
+            porthole_feed::Error::Store(error) => error.is_usage(),
+            _ => true,
+        })
         || matches!(error.downcast_ref(), Some(porthole_models::ModelError::Unusable { .. }))
         || error.downcast_ref().is_some_and(porthole_runtime::Error::is_usage)
         || error.downcast_ref().is_some_and(porthole_store::Error::is_usage)

@@ -5,7 +5,9 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail};
 use etcetera::BaseStrategy;
 use etcetera::base_strategy::Xdg;
+use porthole_daemon::worker::Job;
 use porthole_query::Engine;
+use porthole_rules::Sources;
 use porthole_store::{Bundle, Keeper, Store, Trusted};
 
 use crate::say;
@@ -15,6 +17,8 @@ pub struct Places {
     pub store: Store,
     pub config: PathBuf,
     pub cache: PathBuf,
+    /// In a server's worker: who asked, and the server's rules.
+    pub job: Option<Job>,
 }
 
 impl Places {
@@ -23,7 +27,7 @@ impl Places {
         let root = std::path::absolute(store.unwrap_or_else(|| xdg.data_dir().join("porthole")))?;
         let config = xdg.config_dir().join("porthole");
         let store = Store::at(root, config.join("keys"), say);
-        Ok(Self { store, config, cache: xdg.cache_dir().join("porthole") })
+        Ok(Self { store, config, cache: xdg.cache_dir().join("porthole"), job: None })
     }
 
     pub fn bundle(&self) -> Option<&Path> {
@@ -41,7 +45,17 @@ impl Places {
     }
 
     pub fn keeper(&self) -> Keeper<'_> {
-        Keeper { store: &self.store, actor: porthole_runtime::caller().name }
+        let holder = self.job.as_ref().map(|it| it.token.terms.holder.clone());
+        Keeper {
+            store: &self.store,
+            actor: holder.unwrap_or_else(|| porthole_runtime::caller().name),
+        }
+    }
+
+    /// A server's own come too.
+    pub fn rules(&self, folders: &[PathBuf]) -> Result<Sources> {
+        let served = self.job.iter().flat_map(|it| &it.rules);
+        Ok(Sources::read(&Vec::from_iter(served.chain(folders).cloned()))?)
     }
 }
 

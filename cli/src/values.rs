@@ -1,17 +1,14 @@
 //! The values that options take.
 
 use std::fmt;
-use std::fs::File;
-use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use chrono::{DateTime, NaiveDate, NaiveDateTime, NaiveTime, TimeDelta, Utc};
 use porthole_detect::{Keys, Place, Vault};
 use porthole_ledger::{Checkpoint, PublicKey};
-use porthole_policy::{Mistake, Policy, size};
+use porthole_policy::{Policy, size};
 use porthole_replay::Point;
-use porthole_schema::text;
 
 /// A mistake that shows only once the options are taken together.
 #[derive(Debug)]
@@ -68,20 +65,8 @@ pub fn lifetime(text: &str) -> Result<(Option<String>, Option<Duration>), String
     }
 }
 
-/// A small text file, in UTF-8 or in what its byte-order mark names.
 pub fn text_file(path: &Path) -> Result<String, Usage> {
-    const LIMIT: u64 = 256 << 20;
-    let (mut bytes, wrong) = (Vec::new(), |why: &dyn fmt::Display| {
-        Usage(format!("cannot read {}: {why}", path.display()))
-    });
-    File::open(path)
-        .and_then(|file| file.take(LIMIT).read_to_end(&mut bytes))
-        .map_err(|why| wrong(&why))?;
-    match encoding_rs::UTF_8.decode(&bytes) {
-        _ if bytes.len() as u64 == LIMIT => Err(wrong(&"it is larger than 256 MiB")),
-        (text, _, false) if !text.contains('\0') => Ok(text.into_owned()),
-        _ => Err(wrong(&"it is not UTF-8 text; save it as UTF-8")),
-    }
+    porthole_policy::text_file(path).map_err(Usage)
 }
 
 /// Mail and editors change a note's line ends, and the space around its lines.
@@ -173,10 +158,7 @@ pub fn duration(text: &str) -> Result<Duration, String> {
 }
 
 pub fn policy(path: &str) -> Result<Box<Policy>, String> {
-    let text = text_file(path.as_ref()).map_err(|why| why.0)?;
-    let wrong =
-        |Mistake { line, why }| text::printable(&format!("{path}:{line}: {why}")).into_owned();
-    Policy::parse(&text).map(Box::new).map_err(wrong)
+    Policy::read(path.as_ref()).map(Box::new)
 }
 
 pub fn memory_mib(text: &str) -> Result<u64, String> {

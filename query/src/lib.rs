@@ -14,17 +14,21 @@ mod views;
 
 use std::sync::{Arc, LazyLock};
 
-use datafusion::arrow::array::RecordBatch;
-use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::arrow::array::{ArrayRef, RecordBatch};
+use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::arrow::json::WriterBuilder;
 use datafusion::arrow::json::writer::JsonArray;
 use datafusion::catalog::SchemaProvider;
 use datafusion::error::DataFusionError;
 use datafusion::execution::context::SQLOptions;
+use datafusion::execution::disk_manager::{DiskManagerBuilder, DiskManagerMode};
+use datafusion::execution::memory_pool::GreedyMemoryPool;
+use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::execution::{SessionState, SessionStateBuilder};
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_optimizer::optimizer::PhysicalOptimizer;
 use datafusion::prelude::{SessionConfig, SessionContext};
+use datafusion::scalar::ScalarValue;
 use futures::future::{Either, pending, select};
 use futures::{FutureExt, StreamExt};
 use porthole_store::{Snapshot, Store};
@@ -32,6 +36,7 @@ use serde::de::DeserializeOwned;
 use tokio::runtime::Runtime;
 
 use catalog::Catalog;
+pub use catalog::names;
 pub use error::{Error, Mistake};
 pub use functions::{Families, Rarities, credential_marks, functions};
 pub use listings::Filter;
@@ -191,7 +196,39 @@ impl Engine {
         Self { interruptible: true, ..self }
     }
 
+    /// A query that needs more memory for its sorts, joins and groups fails, and spills nothing to disk.
+    pub fn within_memory(self, bytes: usize) -> Result<Self, Error> {
+        let no_disk = DiskManagerBuilder::default().with_mode(DiskManagerMode::Disabled);
+        let limits = RuntimeEnvBuilder::new()
+            .with_memory_pool(Arc::new(GreedyMemoryPool::new(bytes)))
+            .with_disk_manager_builder(no_disk);
+        let state = SessionStateBuilder::new_from_existing(self.context.state());
+        let state = state.with_runtime_env(limits.build_arc().map_err(Error::failed)?).build();
+        Ok(Self { context: SessionContext::new_with_state(state), ..self })
+    }
+
+    /// What `$1`, `$2` and so on stand for, as far as the query shows.
+    pub fn parameters(&self, sql: &str) -> Result<Schema, Error> {
+        let plan = RUNTIME.block_on(plan_to_read(&self.context.state(), sql));
+        let types = match plan.and_then(|it| it.get_parameter_types()) {
+            Ok(types) => types,
+            // It says what is wrong, unless this is `describe`.
+            Err(_) => self.query(sql).map(|_| Default::default())?,
+        };
+        let mut types = Vec::from_iter(types);
+        types.sort_by_key(|(name, _)| (name.len(), name.clone()));
+        let field = |(name, kind): (String, Option<DataType>)| {
+            Field::new(name, kind.unwrap_or(DataType::Utf8), true)
+        };
+        Ok(Schema::new(Vec::from_iter(types.into_iter().map(field))))
+    }
+
     pub fn query(&self, sql: &str) -> Result<Answer, Error> {
+        self.query_with(sql, &[])
+    }
+
+    /// Each parameter is the first value of an array.
+    pub fn query_with(&self, sql: &str, parameters: &[ArrayRef]) -> Result<Answer, Error> {
         let words = sql.trim().trim_end_matches(';').to_lowercase();
         match words.split_whitespace().take(4).collect::<Vec<_>>()[..] {
             ["describe" | "desc"] | ["show", "tables"] => return Ok(describe::everything().into()),
@@ -201,7 +238,13 @@ impl Engine {
             _ => {}
         }
         let mistake = |error| Error::Mistake(Mistake::in_query(sql, &error));
-        let plan = RUNTIME.block_on(plan_to_read(&self.context.state(), sql)).map_err(mistake)?;
+        let mut plan =
+            RUNTIME.block_on(plan_to_read(&self.context.state(), sql)).map_err(mistake)?;
+        if !parameters.is_empty() {
+            let values = parameters.iter().map(|it| ScalarValue::try_from_array(it, 0));
+            let values = values.collect::<Result<Vec<_>, _>>();
+            plan = values.and_then(|values| plan.with_param_values(values)).map_err(mistake)?;
+        }
         let start = async { self.context.execute_logical_plan(plan).await?.execute_stream().await };
         let mut stream = RUNTIME.block_on(start).map_err(|error| match error.find_root() {
             DataFusionError::External(_) => Error::failed(error),

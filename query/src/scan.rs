@@ -1,5 +1,6 @@
 //! An event table: its Parquet files, and the rows that are still in a log.
 
+use std::collections::HashSet;
 use std::fmt;
 use std::sync::Arc;
 
@@ -11,13 +12,17 @@ use datafusion::datasource::physical_plan::{FileGroup, FileScanConfigBuilder, Pa
 use datafusion::datasource::source::DataSourceExec;
 use datafusion::error::{DataFusionError, Result};
 use datafusion::execution::object_store::ObjectStoreUrl;
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::logical_expr::expr::InList;
 use datafusion::logical_expr::{
     BinaryExpr, Expr, Operator, TableProviderFilterPushDown, TableType,
 };
 use datafusion::physical_plan::ExecutionPlan;
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
 use datafusion::physical_plan::union::UnionExec;
-use porthole_schema::Table;
+use futures::{TryStreamExt, stream};
+use porthole_schema::{SessionId, Table};
 use porthole_store::Snapshot;
 
 use crate::reader::Readers;
@@ -31,6 +36,52 @@ pub struct EventTable {
 impl EventTable {
     pub fn new(table: &'static Table, snapshot: Arc<Snapshot>) -> Self {
         Self { table, schema: table.schema(), snapshot }
+    }
+
+    /// The store leaves out what is hidden. A filter here could be moved past an expression whose error quotes a hidden row.
+    fn within_limits(
+        &self,
+        wanted: &dyn Fn(&str) -> bool,
+        projection: Option<&Vec<usize>>,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        let is_read = |index: &usize| projection.is_none_or(|it| it.contains(index));
+        let columns =
+            self.table.columns().enumerate().filter(|it| is_read(&it.0)).map(|it| it.1.name);
+        let sessions =
+            self.snapshot.sessions().keys().map(SessionId::as_str).chain([SessionId::STORE]);
+        let rows = Limited {
+            rows: Self::new(self.table, self.snapshot.clone()),
+            columns: columns.collect(),
+            sessions: sessions.filter(|id| wanted(id)).map(str::to_owned).collect(),
+        };
+        Ok(Arc::new(StreamingTableExec::try_new(
+            self.schema(),
+            vec![Arc::new(rows)],
+            projection,
+            [],
+            false,
+            None,
+        )?))
+    }
+}
+
+#[derive(Debug)]
+struct Limited {
+    rows: EventTable,
+    columns: Vec<&'static str>,
+    sessions: HashSet<String>,
+}
+
+impl PartitionStream for Limited {
+    fn schema(&self) -> &SchemaRef {
+        &self.rows.schema
+    }
+
+    fn execute(&self, _: Arc<TaskContext>) -> SendableRecordBatchStream {
+        let EventTable { table, schema, snapshot } = &self.rows;
+        let batches = snapshot.scan(table, &|id| self.sessions.contains(id), &self.columns);
+        let batches = stream::iter([batches.map(stream::iter)]).try_flatten().map_err(external);
+        Box::pin(RecordBatchStreamAdapter::new(schema.clone(), batches))
     }
 }
 
@@ -91,6 +142,9 @@ impl TableProvider for EventTable {
         _limit: Option<usize>,
     ) -> Result<Arc<dyn ExecutionPlan>> {
         let wanted = |id: &str| filters.iter().all(|filter| for_session(filter, id) != Some(false));
+        if self.snapshot.is_limited() {
+            return self.within_limits(&wanted, projection);
+        }
         let logged = self.snapshot.logged(self.table, &wanted).map_err(external)?;
         let (readers, files) = Readers::of(self.snapshot.files(self.table, &wanted));
         let mut parts: Vec<Arc<dyn ExecutionPlan>> = Vec::new();

@@ -1,7 +1,7 @@
 -- Something done to the record.
 select
     ts, -- When it was done.
-    actor, -- Who did it: the name of the caller's account.
+    actor, -- Who did it: the name of the caller's account, or of a token's holder.
     action, -- As in `actions`, or `triage`.
     target, -- A session's id, the new public key, a rule's or a finding's id, or `store`.
     reason, -- Why, in the actor's words.

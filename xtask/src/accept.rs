@@ -7,7 +7,7 @@ use xshell::{Shell, cmd};
 
 use crate::{build, layers, probes, setup, stage, target_folder, test};
 
-pub const AREAS: [&str; 12] = [
+pub const AREAS: [&str; 13] = [
     "probes",
     "guest",
     "fidelity",
@@ -19,6 +19,7 @@ pub const AREAS: [&str; 12] = [
     "meaning",
     "replay",
     "attach",
+    "serve",
     "install",
 ];
 
@@ -103,6 +104,7 @@ pub fn run(sh: &Shell, area: &str) -> Result<()> {
             })?;
             on_each_kernel(sh, &["auto"], &["attach::guests", "attach::parity"])
         }
+        "serve" => stage("serve", || tests_with(sh, &[], &["serve::"])),
         _ => bail!("there is no area `{area}`; there are {}", AREAS.join(", ")),
     }
 }

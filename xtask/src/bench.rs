@@ -32,6 +32,8 @@ pub struct Size {
     workspace_megabytes: u32,
     attach_rounds: usize,
     idle_seconds: usize,
+    sensors: usize,
+    serve_seconds: usize,
 }
 
 pub const FULL: Size = Size {
@@ -49,6 +51,8 @@ pub const FULL: Size = Size {
     workspace_megabytes: 1000,
     attach_rounds: 7,
     idle_seconds: 120,
+    sensors: 1000,
+    serve_seconds: 90,
 };
 /// Only shows that the benchmark runs. Its figures mean nothing.
 pub const BRIEF: Size = Size {
@@ -66,6 +70,8 @@ pub const BRIEF: Size = Size {
     workspace_megabytes: 1,
     attach_rounds: 1,
     idle_seconds: 1,
+    sensors: 3,
+    serve_seconds: 1,
 };
 
 /// bpftrace needs tracefs, which a mount namespace of its own gives it.
@@ -94,7 +100,8 @@ pub fn run(sh: &Shell, porthole: &Path, size: Size, sigma: Option<&Path>) -> Res
         .and_then(|()| bench.meaning(size))
         .and_then(|()| bench.replay(size))
         .and_then(|()| bench.with_guests("network_bench", [size.network_rounds, size.megabytes]))
-        .and_then(|()| bench.with_guests("attach_bench", [size.attach_rounds, size.idle_seconds]));
+        .and_then(|()| bench.with_guests("attach_bench", [size.attach_rounds, size.idle_seconds]))
+        .and_then(|()| bench.with_guests("serve_bench", [size.sensors, size.serve_seconds]));
     // Root made some of what is in it.
     as_root(sh, "rm").arg("-rf").arg(folder.path()).quiet().run()?;
     measured

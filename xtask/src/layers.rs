@@ -4,7 +4,7 @@ use anyhow::{Context, Result, ensure};
 use xshell::Shell;
 
 /// A crate uses only those before it.
-pub const ORDER: [&str; 22] = [
+pub const ORDER: [&str; 24] = [
     "capng",
     "porthole-abi",
     "porthole-sensor",
@@ -24,7 +24,9 @@ pub const ORDER: [&str; 22] = [
     "porthole-query",
     "porthole-rules",
     "porthole-replay",
+    "porthole-feed",
     "porthole-runtime",
+    "porthole-daemon",
     "porthole",
     "xtask",
 ];

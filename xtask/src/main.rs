@@ -18,13 +18,14 @@ use xshell::{Shell, cmd};
 const USAGE: &str = "usage: cargo xtask COMMAND
   demo           build Porthole, and take its tour
   test           everything that CI checks
-  accept [AREA]  what is too long for CI: fidelity, differential, guest, audit, rules, network, content, meaning, probes, install
+  accept [AREA]  what is too long for CI: probes, guest, fidelity, differential, audit, rules, network,
+                 content, meaning, replay, attach, serve, install
   evaluate DATA  the checks on public rules, logs and commands
   eval DATA [--tuning] [PART...]
                  how much the detectors and baselines find: paraphrase, injection, personal, baselines
   bench [SIGMA]  what recording, the store and the rules cost, beside their peers
   probes         rebuild probes/ebpf/probes.o
-  reference      rewrite docs/tables.md";
+  reference      rewrite docs/tables.md, and the feed's events.proto";
 
 const COMPILER: &str = "RUSTC_WORKSPACE_WRAPPER";
 
@@ -70,7 +71,11 @@ fn main() -> Result<()> {
             )
         }
         ["probes"] => probes::rebuild(sh),
-        ["reference"] => Ok(sh.write_file(reference::PAGE, reference::text(sh, &build(sh)?)?)?),
+        ["reference"] => {
+            let porthole = build(sh)?;
+            cmd!(sh, "{porthole} feed --proto server/feed/proto").run()?;
+            Ok(sh.write_file(reference::PAGE, reference::text(sh, &porthole)?)?)
+        }
         _ => bail!(USAGE),
     }
 }

@@ -40,7 +40,8 @@ pub const TO_TEST: &[Packages] = &[
     ],
 ];
 /// Independent readers of the Parquet files and of bundles, the linter for their scripts, and real work and real clients to record.
-const PYTHON_PACKAGES: &str = "anthropic==2.25.0 blake3==1.0.12 brotli==1.2.1 cryptography==51.0.1 duckdb==1.4.1 h2==4.4.1 mcp==2.4.1 \
+const PYTHON_PACKAGES: &str = "adbc-driver-flightsql==1.13.0 anthropic==2.25.0 blake3==1.0.12 brotli==1.2.1 cryptography==51.0.1 duckdb==1.4.1 \
+    grpcio==1.86.1 grpcio-tools==1.86.1 h2==4.4.1 jsonschema==4.26.0 mcp==2.4.1 ocsf-json-schema==1.2.0 \
     openai==3.76.1 pyarrow==27.0.0 pyte==0.8.2 pytest==8.4.2 ruff==0.17.8 websockets==17.4 zstandard==0.26.0";
 
 /// Where tools are kept that are not the system's.
@@ -113,6 +114,19 @@ pub fn vsock_device(sh: &Shell) -> Result<PathBuf> {
             .env_remove(crate::COMPILER)
             .env_remove("CARGO_TARGET_DIR")
             .env("CARGO_PROFILE_DEV_DEBUG", "false")
+            .run()?;
+    }
+    Ok(program)
+}
+
+pub fn grpcurl(sh: &Shell) -> Result<PathBuf> {
+    let root = tools_folder()?.join("grpcurl");
+    let program = which::which("grpcurl").unwrap_or(root.join("bin/grpcurl"));
+    if !program.exists() {
+        which::which("micromamba")
+            .context("the tests need grpcurl, or micromamba to install it with")?;
+        eprintln!("Installing with micromamba, into {}: grpcurl", root.display());
+        cmd!(sh, "micromamba create --quiet --yes --prefix {root} --channel conda-forge grpcurl")
             .run()?;
     }
     Ok(program)

@@ -46,6 +46,7 @@ pub fn cargo_test(sh: &Shell) -> Result<Cmd<'_>> {
     let command = cmd!(sh, "cargo test --locked --workspace --all-targets --no-fail-fast");
     let command = command
         .env("PORTHOLE_TEST_PYTHON", setup::python(sh)?)
+        .env("PORTHOLE_TEST_GRPCURL", setup::grpcurl(sh)?)
         .env("PORTHOLE_TEST_VSOCK", setup::vsock_device(sh)?);
     let runner = "CARGO_TARGET_X86_64_UNKNOWN_LINUX_GNU_RUNNER";
     Ok(if setup::is_root(sh) { command } else { command.env(runner, "sudo --preserve-env") })

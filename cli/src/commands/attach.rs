@@ -131,6 +131,7 @@ pub fn attach(arguments: AttachArguments, places: Places) -> Result<u8> {
         model: recording.model.files(&places),
         protected: recording.protected,
         store: places.store,
+        shortfall: None,
     };
     let (sources, exit_code) = (Sources::read(&folders.folders)?, AtomicU8::new(0));
     let ready = |what: &str| drop(writeln!(stderr(), "ready: {}", text::printable(what)));

@@ -28,7 +28,7 @@ pub struct ExportArguments {
     format: Form,
     /// The file to write, or - for standard output
     #[arg(short, long, value_name = "PATH")]
-    output: PathBuf,
+    pub output: PathBuf,
     /// Sessions that ran at any time from this one on: a date, a time (UTC unless it has a zone), or an age such as 2h
     #[arg(long, value_name = "TIME", value_parser = values::time)]
     since: Option<i64>,
@@ -64,6 +64,8 @@ enum Form {
     Bundle,
     /// The rows, safe to open in a spreadsheet
     Csv,
+    /// Each row as an OCSF 1.8 event, a line of JSON each
+    Ocsf,
     /// The report alone
     Html,
     /// One session's terminal, for asciinema and its players
@@ -125,6 +127,9 @@ pub fn export(places: &Places, arguments: ExportArguments) -> Result<()> {
             out.flush().with_context(failed)?;
             tape.caveats(&session)?.iter().for_each(|caveat| say(&text::printable(caveat)));
         }
+        Form::Ocsf => {
+            super::feed::write_ocsf(bundle.snapshot.clone(), &mut out).with_context(failed)?
+        }
         Form::Csv => {
             let table = arguments.table.as_deref().unwrap_or("events");
             output::write(
@@ -138,7 +143,7 @@ pub fn export(places: &Places, arguments: ExportArguments) -> Result<()> {
     unfinished.map_or(Ok(()), |file| publish(file, output)).with_context(failed)?;
     say(&format!(
         "wrote {}, with {selection}: {} in all",
-        output.display(),
+        if output == Path::new("-") { Path::new("the export") } else { output }.display(),
         engine.snapshot().sessions().len()
     ));
     Ok(())
@@ -153,13 +158,13 @@ fn picked(places: &Places, arguments: &ExportArguments) -> Result<Option<BTreeSe
         });
         return Ok(Some(found.collect::<Result<_, _>>()?));
     }
-    (!arguments.labels.is_empty())
+    (!arguments.labels.is_empty() || !places.store.view().labels.is_empty())
         .then(|| super::lifetime::labelled(places, &arguments.labels))
         .transpose()
 }
 
 /// A file is written with no name, and gets one only when it is whole.
-fn create(places: &Places, path: &Path) -> Result<(Box<dyn Write>, Option<File>), Usage> {
+pub fn create(places: &Places, path: &Path) -> Result<(Box<dyn Write>, Option<File>), Usage> {
     let open = || -> io::Result<(Box<dyn Write>, _)> {
         if path == Path::new("-") {
             return Ok((Box::new(stdout()), None));
@@ -178,7 +183,7 @@ fn create(places: &Places, path: &Path) -> Result<(Box<dyn Write>, Option<File>)
     open().map_err(|why| Usage(format!("cannot write {}: {why}", path.display())))
 }
 
-fn publish(mut whole: File, path: &Path) -> io::Result<()> {
+pub fn publish(mut whole: File, path: &Path) -> io::Result<()> {
     let mut named = NamedTempFile::new_in(folder_of(path)?)?;
     whole.rewind().and_then(|()| io::copy(&mut whole, named.as_file_mut()))?;
     named.as_file().sync_all()?;

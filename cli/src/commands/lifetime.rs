@@ -113,7 +113,10 @@ fn find(places: &Places, session: &str) -> Result<SessionId> {
 pub fn labelled(places: &Places, labels: &[(String, String)]) -> Result<BTreeSet<SessionId>> {
     let sessions = places.engine()?.labelled(labels)?;
     if sessions.is_empty() {
-        let labels = Vec::from_iter(labels.iter().map(|(key, value)| format!("{key}={value}")));
+        let given = labels.iter().map(|(key, value)| (key, value));
+        let labels = Vec::from_iter(
+            given.chain(&places.store.view().labels).map(|(key, value)| format!("{key}={value}")),
+        );
         return Err(Usage(format!("no session has the label {}", labels.join(" and "))).into());
     }
     Ok(sessions)

@@ -5,6 +5,8 @@ pub mod baseline;
 mod demo;
 pub mod doctor;
 pub mod export;
+pub mod feed;
+pub mod guests;
 pub mod import;
 pub mod inspect;
 mod judging;
@@ -18,8 +20,10 @@ pub mod rerun;
 pub mod rules;
 pub mod run;
 pub mod secrets;
+pub mod serve;
 pub mod show;
-mod sql;
+pub mod sql;
+pub mod token;
 pub mod triage;
 pub mod verify;
 
@@ -32,8 +36,8 @@ use porthole_runtime::Response;
 
 use crate::arguments::{Arguments, Command, KernelCommand, KeyCommand};
 use crate::places::Places;
-use crate::say;
 use crate::values::Usage;
+use crate::{remote, say};
 
 /// Gives the exit code.
 pub fn dispatch(arguments: Arguments) -> Result<u8> {
@@ -46,8 +50,17 @@ pub fn dispatch(arguments: Arguments) -> Result<u8> {
         return porthole_network::serve().context("the network's judge failed").map(|()| 0);
     }
     let places = Places::new(arguments.store)?;
+    match (arguments.command, arguments.server) {
+        (Command::Worker, None) => remote::work(places),
+        (command, Some(url)) => remote::ask(&url, command, places),
+        (command, None) => here(command, places),
+    }
+}
+
+/// Gives the exit code.
+pub fn here(command: Command, places: Places) -> Result<u8> {
     let reads_only = matches!(
-        arguments.command,
+        command,
         Command::Sql { .. }
             | Command::Sessions(_)
             | Command::Findings { .. }
@@ -66,6 +79,7 @@ pub fn dispatch(arguments: Arguments) -> Result<u8> {
             | Command::Verify(_)
             | Command::Kernel(_)
             | Command::Sensor(_)
+            | Command::Feed(_)
     );
     if let Some(file) = places.bundle().filter(|_| !reads_only) {
         return Err(Usage(format!(
@@ -74,13 +88,21 @@ pub fn dispatch(arguments: Arguments) -> Result<u8> {
         ))
         .into());
     }
-    match arguments.command {
+    match command {
         Command::Run(arguments) => return run::run(*arguments, places),
         Command::Attach(arguments) => return attach::attach(*arguments, places),
         Command::Sensor(command) => attach::sensor(command)?,
         Command::Doctor(arguments) => return doctor::doctor(&places, arguments),
         Command::Demo => return demo::demo(&places),
-        Command::Sql { query, format } => sql::sql(&places, query, format)?,
+        Command::Sql { query, format } => sql::sql(&places, None, query, format)?,
+        Command::Serve(arguments) => serve::serve(*arguments, places)?,
+        Command::Feed(arguments) => feed::feed(&places, None, &arguments)?,
+        Command::Token(command) => token::token(&places, command)?,
+        Command::Guests(_) | Command::Reload => {
+            return Err(
+                Usage("this command is for a running `serve`; add --server URL".into()).into()
+            );
+        }
         Command::Sessions(listing) => return read::sessions(&places, &listing),
         Command::Findings { session, all, listing } => {
             return read::findings(&places, session.as_deref(), all, &listing);
@@ -133,7 +155,9 @@ pub fn dispatch(arguments: Arguments) -> Result<u8> {
                 .iter()
                 .try_for_each(|kernel| writeln!(stdout(), "{}", kernel.image.display()))?;
         }
-        Command::FileServer { .. } | Command::NetworkJudge => unreachable!("handled above"),
+        Command::FileServer { .. } | Command::NetworkJudge | Command::Worker => {
+            unreachable!("handled above")
+        }
     }
     Ok(0)
 }

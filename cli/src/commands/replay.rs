@@ -17,7 +17,7 @@ use crate::{CHECK_FAILED, say};
 pub struct ReplayArguments {
     /// An id, the start of one, a name, or `last`
     #[arg(default_value = "last")]
-    session: String,
+    pub session: String,
     /// Where to begin: start, end, a row's number, a time, or one from the start such as +90s
     #[arg(long, value_name = "POINT", value_parser = values::point)]
     at: Option<Point>,
@@ -38,7 +38,7 @@ pub struct ReplayArguments {
 #[derive(Args)]
 pub struct CheckoutArguments {
     /// An id, the start of one, a name, or `last`
-    session: String,
+    pub session: String,
     /// A new folder, or an empty one
     #[arg(value_name = "DIR")]
     folder: PathBuf,

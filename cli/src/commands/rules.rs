@@ -7,7 +7,7 @@ use anyhow::Result;
 use arrow::array::{ArrayRef, ListBuilder, RecordBatch, StringArray, StringBuilder};
 use clap::{Args, Subcommand};
 use porthole_query::Engine;
-use porthole_rules::{Finding, Judgement, Pack, Rule, Sources};
+use porthole_rules::{Finding, Judgement, Pack, Rule};
 use porthole_schema::tables::Finding as FindingRow;
 use porthole_schema::{Row, Rows, SessionId, Severity, Stamp, text};
 
@@ -60,7 +60,7 @@ pub struct ScanArguments {
 }
 
 pub fn rules(places: &Places, command: RulesCommand) -> Result<u8> {
-    let read = |folders: &Folders| Sources::read(&folders.folders);
+    let read = |folders: &Folders| places.rules(&folders.folders);
     match command {
         RulesCommand::List { folders, severity, format } => {
             list(&judging::plan(read(&folders)?), severity, format)?
@@ -157,7 +157,7 @@ fn scan(places: &Places, arguments: &ScanArguments) -> Result<u8> {
             Usage(format!("{} is a bundle, which can only be read", bundle.display())).into()
         );
     }
-    let pack = Arc::new(judging::plan(Sources::read(&judging.folders.folders)?));
+    let pack = Arc::new(judging::plan(places.rules(&judging.folders.folders)?));
     if places.bundle().is_none() {
         pack.use_baselines_of(&places.store);
     }

@@ -153,6 +153,6 @@ fn reveal(places: &Places, wanted: &str, key: &EscrowKey, reason: &str) -> Resul
             false => "it was masked while no escrow key was set, so its value is not kept",
         });
     };
-    places.keeper().revealed(&kept.session_id.as_str().into(), &kept.fingerprint, reason)?;
+    places.keeper().log("reveal", &kept.session_id, Some(&kept.fingerprint), Some(reason))?;
     Ok(writeln!(stdout(), "{}", text::printable(&text::from_bytes(&value)))?)
 }

@@ -18,7 +18,7 @@ use crate::values::{self, Usage};
 pub struct ShowArguments {
     /// An id, the start of one, a name, `last`, or a bundle's file
     #[arg(default_value = "last")]
-    session: String,
+    pub session: String,
     /// From this time on: a date, a time (UTC unless it has a zone), or an age such as 1h
     #[arg(long, value_name = "TIME", value_parser = values::time)]
     since: Option<i64>,
@@ -58,7 +58,7 @@ pub fn show(places: &Places, arguments: ShowArguments) -> Result<()> {
     };
     let found = |engine| Ok((find(&engine, session)?, engine));
     // A session's name comes first, as any file may have that name too.
-    let is_file = Path::new(session).is_file();
+    let is_file = places.job.is_none() && Path::new(session).is_file();
     let in_store = if is_file && !places.store.exists().unwrap_or(false) {
         Err(Error::NoSessions.into())
     } else {

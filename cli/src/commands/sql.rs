@@ -3,7 +3,8 @@
 use std::io::{IsTerminal, stdin};
 
 use anyhow::Result;
-use porthole_query::{Engine, split_statements};
+use porthole_daemon::Client;
+use porthole_query::split_statements;
 use rustyline::DefaultEditor;
 use rustyline::error::ReadlineError;
 
@@ -12,7 +13,12 @@ use crate::places::Places;
 use crate::say;
 use crate::values::Usage;
 
-pub fn sql(places: &Places, query: Option<String>, format: Format) -> Result<()> {
+pub fn sql(
+    places: &Places,
+    server: Option<&Client>,
+    query: Option<String>,
+    format: Format,
+) -> Result<()> {
     let script = match query {
         Some(query) if query.starts_with("--") && !query.contains('\n') => {
             return Err(Usage(format!("there is no option {query}")).into());
@@ -21,21 +27,31 @@ pub fn sql(places: &Places, query: Option<String>, format: Format) -> Result<()>
             return Err(Usage("the query is empty".into()).into());
         }
         Some(query) => query,
-        None if stdin().is_terminal() => return shell(places, format),
+        None if stdin().is_terminal() => return shell(places, server, format),
         None => std::io::read_to_string(stdin())
             .map_err(|error| Usage(format!("cannot read the queries: {error}")))?,
     };
-    run_script(&places.engine()?, script.trim_start_matches('\u{feff}'), format)
+    run_script(places, server, script.trim_start_matches('\u{feff}'), format, false)
 }
 
-fn run_script(engine: &Engine, script: &str, format: Format) -> Result<()> {
-    split_statements(script)
-        .statements
-        .iter()
-        .try_for_each(|statement| output::print(engine.query(statement)?, format))
+fn run_script(
+    places: &Places,
+    server: Option<&Client>,
+    script: &str,
+    format: Format,
+    is_in_shell: bool,
+) -> Result<()> {
+    let statements = split_statements(script).statements;
+    if let Some(server) = server {
+        return statements
+            .iter()
+            .try_for_each(|it| output::print(server.query(it, is_in_shell)?, format));
+    }
+    let engine = places.engine().map(|it| if is_in_shell { it.interruptible() } else { it })?;
+    statements.iter().try_for_each(|it| output::print(engine.query(it)?, format))
 }
 
-fn shell(places: &Places, format: Format) -> Result<()> {
+fn shell(places: &Places, server: Option<&Client>, format: Format) -> Result<()> {
     let mut editor =
         DefaultEditor::with_config(rustyline::Config::builder().max_history_size(1000)?.build())?;
     // Not in the store, which may be read-only.
@@ -62,10 +78,7 @@ fn shell(places: &Places, format: Format) -> Result<()> {
                 let _ = std::fs::create_dir_all(&places.config)
                     .map(|()| editor.append_history(&history));
                 // A new snapshot each time, so that a running session's rows keep coming.
-                let answered = places
-                    .engine()
-                    .and_then(|engine| run_script(&engine.interruptible(), &script, format));
-                if let Err(error) = answered {
+                if let Err(error) = run_script(places, server, &script, format, true) {
                     say(&format!("{error:#}"));
                 }
             }

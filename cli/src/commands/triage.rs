@@ -6,7 +6,6 @@ use std::io::{Write, stdout};
 use anyhow::Result;
 use clap::{Args, Subcommand};
 use porthole_query::literal;
-use porthole_rules::Sources;
 
 use crate::output::{self, Format};
 use crate::places::Places;
@@ -98,7 +97,7 @@ pub fn exception(places: &Places, command: ExceptionCommand) -> Result<()> {
             let id = places.keeper().add_exception(&rule, &scope, expires, &reason)?;
             let fired =
                 format!("select rule from findings where rule = {} limit 1", literal(&rule));
-            if !Sources::read(&[])?.has(&rule)
+            if !places.rules(&[])?.has(&rule)
                 && places.engine()?.rows::<serde_json::Value>(&fired)?.is_empty()
             {
                 say(&format!(

@@ -15,7 +15,7 @@ use crate::{CHECK_FAILED, values};
 #[derive(Args)]
 pub struct VerifyArguments {
     /// A bundle's file [default: the store]
-    bundle: Option<PathBuf>,
+    pub bundle: Option<PathBuf>,
     /// A checkpoint that was kept elsewhere, to prove that the record has only grown since
     #[arg(long, value_name = "FILE", value_parser = values::checkpoint)]
     checkpoint: Option<Checkpoint>,
@@ -28,13 +28,21 @@ pub struct VerifyArguments {
     /// That list's column of names: its heading, or its number if there are no headings [default: name]
     #[arg(long, value_name = "COLUMN", requires = "expect")]
     expect_column: Option<String>,
+    /// Fail if the last entry is older than this. A running `serve` signs one each minute
+    #[arg(long, value_name = "TIME", value_parser = values::duration)]
+    max_age: Option<std::time::Duration>,
 }
 
 pub fn verify(places: &Places, arguments: VerifyArguments) -> Result<u8> {
     let list = arguments.expect.as_deref().map(values::text_file).transpose()?;
     let roster =
         list.map(|text| Roster::parse(&text, arguments.expect_column.as_deref())).transpose()?;
-    let trusted = Trusted { key: arguments.public_key, checkpoint: arguments.checkpoint, roster };
+    let trusted = Trusted {
+        key: arguments.public_key,
+        checkpoint: arguments.checkpoint,
+        roster,
+        max_age: arguments.max_age,
+    };
     let (path, verdict) = match arguments.bundle.as_deref().or(places.bundle()) {
         Some(folder) if folder.is_dir() => {
             return Err(values::Usage(format!(

@@ -60,7 +60,7 @@ pub fn write(answer: Answer, in_array: bool, out: &mut impl Write) -> Result<()>
 }
 
 /// JSON must escape only some of the characters that can command a terminal.
-fn write_escaped(json: &str, out: &mut impl Write) -> std::io::Result<()> {
+pub fn write_escaped(json: &str, out: &mut impl Write) -> std::io::Result<()> {
     if json.is_ascii() && !json.contains('\x7f') {
         return out.write_all(json.as_bytes());
     }

@@ -4,13 +4,18 @@ mod csv;
 mod json;
 mod table;
 
+use std::collections::BTreeMap;
 use std::io::{BufWriter, Write};
+use std::sync::Arc;
 
 use anyhow::Result;
-use arrow::array::RecordBatch;
+use arrow::array::{ArrayRef, MapBuilder, RecordBatch, StringBuilder};
 use arrow::util::display::{ArrayFormatter, FormatOptions};
 use clap::ValueEnum;
 use porthole_query::Answer;
+
+pub use json::write_escaped;
+pub use table::{REMOTE_WIDTH, terminal_width};
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, ValueEnum)]
 pub enum Format {
@@ -34,6 +39,17 @@ pub fn write(answer: Answer, format: Format, to: impl Write) -> Result<()> {
         Format::Csv => csv::write(answer, &mut out)?,
     }
     Ok(out.flush()?)
+}
+
+/// A column of labels.
+pub fn maps<'a>(rows: impl Iterator<Item = &'a BTreeMap<String, String>>) -> Result<ArrayRef> {
+    let mut maps = MapBuilder::new(None, StringBuilder::new(), StringBuilder::new());
+    for labels in rows {
+        maps.keys().extend(labels.keys().map(Some));
+        maps.values().extend(labels.values().map(Some));
+        maps.append(true)?;
+    }
+    Ok(Arc::new(maps.finish()))
 }
 
 /// Calls `take` with the text of each row's cells. NULL is empty, and a list or a map is JSON.

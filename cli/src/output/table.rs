@@ -1,4 +1,5 @@
 use std::io::{IsTerminal, Write};
+use std::sync::OnceLock;
 
 use anyhow::Result;
 use comfy_table::{CellAlignment, ContentArrangement, Table, TableComponent, presets};
@@ -12,6 +13,16 @@ const CELL_LIMIT: usize = 1000;
 /// With less than this for each column, wrapped cells are harder to read than long lines.
 const NARROWEST: usize = 12;
 
+/// That of the terminal which a server's worker writes for.
+pub static REMOTE_WIDTH: OnceLock<u16> = OnceLock::new();
+
+pub fn terminal_width() -> Option<u16> {
+    REMOTE_WIDTH
+        .get()
+        .copied()
+        .or_else(|| Table::new().width().filter(|_| std::io::stdout().is_terminal()))
+}
+
 pub fn write(answer: Answer, out: &mut impl Write) -> Result<()> {
     let fields = answer.schema.fields();
     let page = || {
@@ -21,10 +32,10 @@ pub fn write(answer: Answer, out: &mut impl Write) -> Result<()> {
             .set_style(TableComponent::MiddleHeaderIntersections, ' ')
             .set_style(TableComponent::VerticalLines, ' ');
         table.set_header(fields.iter().map(|field| printable(field.name())));
-        if std::io::stdout().is_terminal()
-            && table.width().is_some_and(|width| usize::from(width) >= NARROWEST * fields.len())
+        if let Some(width) =
+            terminal_width().filter(|it| usize::from(*it) >= NARROWEST * fields.len())
         {
-            table.set_content_arrangement(ContentArrangement::Dynamic);
+            table.set_width(width).set_content_arrangement(ContentArrangement::Dynamic);
         }
         for (column, field) in table.column_iter_mut().zip(fields) {
             column.set_padding((0, 1));

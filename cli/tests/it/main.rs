@@ -16,6 +16,7 @@ mod meaning;
 mod network;
 mod replay;
 mod rules;
+mod serve;
 mod sql;
 mod strace;
 mod streams;

@@ -99,7 +99,7 @@ def read_ledger(text, first):
     need(not rest, "the ledger does not end in a newline")
     for index, line in enumerate(lines, first):
         kind, session, time, oldest_open, body = line.split(" ", 4)
-        need(kind in SEALS | {"start", "end", "files"}, f"entry {index} is of an unknown kind")
+        need(kind in SEALS | {"start", "end", "files", "pulse"}, f"entry {index} is of an unknown kind")
         withheld = re.fullmatch("[0-9a-f]{64}", body)
         leaf = line if withheld else line.removesuffix(body) + sha256(body.encode()).hexdigest()
         session = None if session == "-" else int(session)

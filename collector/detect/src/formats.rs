@@ -47,6 +47,7 @@ const FORMATS: &[Format] = &[
     ("openrouter_key", "sk-or-v1-", "[0-9a-f]{64}", "openrouter.ai"),
     ("perplexity_key", "pplx-", "[[:alnum:]]{48}", "perplexity.ai"),
     ("pinecone_key", "pcsk_", "[[:alnum:]]{5,7}_[[:alnum:]]{60,}", "pinecone.io"),
+    ("porthole_token", "pht_", "[0-9a-v]{56}", ""),
     ("postman_key", "PMAK-", "[0-9a-f]{24}-[0-9a-f]{34}", "getpostman.com postman.com"),
     ("pulumi_token", "pul-", r"[0-9a-f]{40}\b", "pulumi.com"),
     ("pypi_token", "pypi-AgEIcHlwaS5vcmc", r"[\w-]{50,}", "pypi.org"),

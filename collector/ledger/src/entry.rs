@@ -14,6 +14,8 @@ pub enum Kind {
     End,
     /// It has [`FileDigests`].
     Files,
+    /// It has a [`Pulse`].
+    Pulse,
     /// It has a [`Seal`] over the session's rows.
     Rows,
     /// The rest have a [`Seal`] over one row of `actions`.
@@ -24,10 +26,11 @@ pub enum Kind {
     Note,
 }
 
-const KINDS: [(Kind, &str); 9] = [
+const KINDS: [(Kind, &str); 10] = [
     (Kind::Start, "start"),
     (Kind::End, "end"),
     (Kind::Files, "files"),
+    (Kind::Pulse, "pulse"),
     (Kind::Rows, "rows"),
     (Kind::Hold, "hold"),
     (Kind::Release, "release"),
@@ -63,6 +66,12 @@ pub struct Mark {
 #[derive(Serialize, Deserialize)]
 pub struct FileDigests {
     pub blake3: Vec<Digest>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Pulse {
+    /// When the next is due at the latest. `None` at a clean stop.
+    pub next_by: Option<i64>,
 }
 
 /// Every row of a session in a range of `seq`.

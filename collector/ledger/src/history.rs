@@ -4,7 +4,9 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use serde::de::DeserializeOwned;
 
-use crate::{Body, Digest, Entry, FileDigests, Invalid, Kind, Mark, Result, Seal, Tree, invalid};
+use crate::{
+    Body, Digest, Entry, FileDigests, Invalid, Kind, Mark, Pulse, Result, Seal, Tree, invalid,
+};
 
 #[derive(Default)]
 pub struct History {
@@ -16,6 +18,10 @@ pub struct History {
     /// Each seal over `actions`, with the session that it is about.
     pub actions: Vec<(Option<u64>, Seal)>,
     pub files: HashSet<Digest>,
+    /// When the next pulse is due.
+    pub promised: Option<i64>,
+    /// The times of the entries on each side of a pulse that never came.
+    pub silences: Vec<(i64, i64)>,
     /// Each entry's `time` and `oldest_open`.
     timeline: Vec<(i64, u64)>,
     open: BTreeSet<u64>,
@@ -76,6 +82,9 @@ impl History {
         let (index, before) = (self.tree.size(), self.last_time());
         self.tree.push(&entry.leaf());
         self.timeline.push((entry.time, entry.oldest_open));
+        if self.promised.take_if(|due| *due < entry.time).is_some() {
+            self.silences.extend(before.map(|before| (before, entry.time)));
+        }
         self.interpret(index, entry)?;
         if before > Some(entry.time) {
             return invalid("its time is before that of the last entry");
@@ -101,7 +110,8 @@ impl History {
                 self.files.extend(read::<FileDigests>(body)?.into_iter().flat_map(|it| it.blake3));
             }
             (Kind::Note, None) => self.actions.extend(read_seal(body)?.map(|seal| (None, seal))),
-            (Kind::Start | Kind::Files, _) | (_, None) => {
+            (Kind::Pulse, None) => self.promised = read::<Pulse>(body)?.and_then(|it| it.next_by),
+            (Kind::Start | Kind::Files | Kind::Pulse, _) | (_, None) => {
                 return invalid("it names no fit session");
             }
             (_, Some(number)) if number < self.first => {}

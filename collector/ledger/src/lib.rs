@@ -12,7 +12,7 @@ mod tree;
 
 pub use checkpoint::Checkpoint;
 pub use digest::Digest;
-pub use entry::{Body, Entry, FileDigests, Kind, Mark, Seal, TableSeal};
+pub use entry::{Body, Entry, FileDigests, Kind, Mark, Pulse, Seal, TableSeal};
 pub use history::{History, Life};
 pub use keys::{Keys, PublicKey, SecretKey};
 pub use rows::RowHasher;

@@ -23,6 +23,19 @@ impl<'a> Cells<'a> {
         move |row| values.is_valid(row) && values.value(row)
     }
 
+    /// The pairs of a map.
+    pub fn labels(
+        self,
+        column: &str,
+        row: usize,
+    ) -> impl Iterator<Item = (&'a str, &'a str)> + use<'a> {
+        let maps = self.0[column].as_map();
+        let [keys, values] = [maps.keys(), maps.values()].map(AsArray::as_string::<i32>);
+        let offsets = maps.value_offsets();
+        (offsets[row] as usize..offsets[row + 1] as usize)
+            .map(|it| (keys.value(it), values.value(it)))
+    }
+
     pub fn seqs(self) -> &'a [i64] {
         self.0["seq"].as_primitive::<Int64Type>().values()
     }

@@ -3,6 +3,7 @@
 mod cells;
 mod column;
 mod ids;
+mod metadata;
 mod rows;
 mod severity;
 mod stream;

@@ -115,6 +115,7 @@ fn column_or_nulls(batch: &RecordBatch, field: &Field) -> ArrayRef {
 }
 
 /// Declares a table once. Its Arrow schema, row type, builder and reference entry all follow.
+/// A column's place is its number in the feed's messages, so a new one goes last.
 macro_rules! table {
     (
         #[doc = $about:literal]

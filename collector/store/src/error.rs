@@ -48,6 +48,18 @@ impl Error {
         Self::Damaged { path: path.to_owned(), why: why.to_string() }
     }
 
+    /// The same, for another of those that it befell.
+    pub(crate) fn again(&self) -> Self {
+        match self {
+            Self::Io { action, path, cause } => Self::Io {
+                action,
+                path: path.clone(),
+                cause: io::Error::new(cause.kind(), cause.to_string()),
+            },
+            other => Self::Refused(other.to_string()),
+        }
+    }
+
     fn kind(&self) -> Option<ErrorKind> {
         if let Self::Io { cause, .. } = self { Some(cause.kind()) } else { None }
     }

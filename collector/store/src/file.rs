@@ -17,6 +17,26 @@ use crate::{Error, Result, Store};
 
 const BLOCK: u64 = 256 << 10;
 
+/// A range of commits, both ends included.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Positions {
+    pub first: i64,
+    pub last: i64,
+}
+
+impl Positions {
+    pub(crate) const ALL: Self = Self { first: i64::MIN, last: i64::MAX };
+    const NONE: Self = Self { first: i64::MAX, last: i64::MIN };
+
+    pub(crate) fn at(position: i64) -> Self {
+        Self { first: position, last: position }
+    }
+
+    pub(crate) fn meets(self, other: Self) -> bool {
+        self.first <= other.last && other.first <= self.last
+    }
+}
+
 /// The rows that one seal has in a file. They are next to each other, and in no other file.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Part {
@@ -27,6 +47,7 @@ pub struct Part {
     pub rows: u64,
     /// When the last of its rows was committed.
     pub recorded_until: i64,
+    pub positions: Positions,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -40,13 +61,24 @@ pub struct DataFile {
     pub(crate) sums: Vec<u32>,
     /// In the file's order, which is that of session and `seq`.
     pub(crate) parts: Vec<Part>,
+    /// Those of all its parts.
+    pub(crate) positions: Positions,
 }
 
 impl DataFile {
     pub(crate) fn new(table: &str, path: String, bytes: &[u8], parts: Vec<Part>) -> Self {
         let sums = bytes.chunks(BLOCK as usize).map(crc32fast::hash).collect();
         let (digest, bytes) = (Digest::blake3(bytes), bytes.len() as u64);
-        Self { table: table.to_owned(), path, bytes, digest, sums, parts }
+        let (table, positions) = (table.to_owned(), Positions::NONE);
+        let mut file = Self { table, path, bytes, digest, sums, parts: Vec::new(), positions };
+        parts.into_iter().for_each(|part| file.push(part));
+        file
+    }
+
+    pub(crate) fn push(&mut self, part: Part) {
+        self.positions.first = self.positions.first.min(part.positions.first);
+        self.positions.last = self.positions.last.max(part.positions.last);
+        self.parts.push(part);
     }
 
     pub fn sessions(&self) -> impl Iterator<Item = &SessionId> {

@@ -9,7 +9,7 @@ use porthole_ledger::{Body, Digest, Kind, RowHasher, Seal};
 use porthole_schema::tables;
 
 use crate::catalogue::Catalogue;
-use crate::file::Part;
+use crate::file::{Part, Positions};
 use crate::lease::{Lease, Staged};
 use crate::parquet_io::Encoder;
 use crate::state::{Commit, SegmentId, State, Step};
@@ -129,12 +129,12 @@ fn write(
     for table in tables::ALL {
         let mut encoder = None;
         for run in runs.iter_mut().filter(|run| run.seal.lost_in.is_none()) {
-            let (mut hasher, mut last) = (RowHasher::default(), None);
+            let (mut hasher, mut first, mut last) = (RowHasher::default(), i64::MAX, None);
             for &commit in &run.commits {
                 let Some(batch) = segment.read(commit, table)? else { continue };
                 hasher.add(&batch).map_err(|why| Error::Refused(why.0))?;
                 encoder.get_or_insert_with(|| Encoder::new(table)).write(&batch);
-                last = Some(commit);
+                (first, last) = (first.min(commit.position), Some(commit));
             }
             let Some((last, encoder)) = last.zip(encoder.as_mut()) else { continue };
             let sealed = hasher.finish(&run.salt);
@@ -145,6 +145,7 @@ fn write(
                 last_seq: run.seal.last_seq,
                 rows: sealed.rows,
                 recorded_until: last.recorded_at,
+                positions: Positions { first, last: last.position },
             });
         }
         if let Some(encoder) = encoder {

@@ -8,7 +8,7 @@ use porthole_schema::tables::Action;
 use porthole_schema::{Origin, Row, Rows, SessionId, Stamp, Witness};
 
 use crate::catalogue::Catalogue;
-use crate::file::Part;
+use crate::file::{Part, Positions};
 use crate::flush::{Log, date_of, flush};
 use crate::lease::Lease;
 use crate::parquet_io::Encoder;
@@ -103,7 +103,7 @@ impl Store {
                 self.root.display()
             )));
         }
-        self.recover_if_possible()?;
+        self.recover()?;
         let (lease, mut catalogue) = (Lease::take(self)?, Catalogue::default());
         let result = work(&lease, &mut catalogue);
         if !matches!(result, Err(Error::Io { .. })) {
@@ -192,6 +192,7 @@ impl Keeper<'_> {
                 last_seq: seq,
                 rows: 1,
                 recorded_until: now,
+                positions: Positions::at(position),
             });
         }
         transaction.add(lease.stage(Action::TABLE, date_of(now), encoder.finish())?);
@@ -224,27 +225,20 @@ impl Keeper<'_> {
         self.note(Some(reason), deed).map(drop)
     }
 
-    /// Notes that a running session was frozen, thawed or killed.
-    pub fn responded(
+    /// Adds a row to the access log, for something that was done outside the store.
+    pub fn log(
         &self,
         action: &'static str,
-        session: &SessionId,
+        target: &str,
+        detail: Option<&str>,
         reason: Option<&str>,
     ) -> Result<()> {
-        let deed =
-            || Deed { target: Some(session.to_string()), ..Deed::new(Kind::Note, action, None) };
-        self.note(reason, deed).map(drop)
-    }
-
-    /// Notes that a masked value is about to be shown.
-    pub fn revealed(&self, session: &SessionId, fingerprint: &str, reason: &str) -> Result<()> {
-        let (target, detail) = (Some(session.to_string()), Some(fingerprint.to_owned()));
         let deed = || Deed {
-            target: target.clone(),
-            detail: detail.clone(),
-            ..Deed::new(Kind::Note, "reveal", None)
+            target: Some(target.to_owned()),
+            detail: detail.map(str::to_owned),
+            ..Deed::new(Kind::Note, action, None)
         };
-        self.note(Some(reason), deed).map(drop)
+        self.note(reason, deed).map(drop)
     }
 
     /// Records a deed that has no effect but its row, and gives that row's `seq`.

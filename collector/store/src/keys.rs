@@ -43,6 +43,16 @@ impl Store {
         }
     }
 
+    /// Beside the keys, for what whoever can write the store must not change. It makes the store if need be.
+    pub fn private_folder(&self) -> Result<PathBuf> {
+        let key = self.public_key()?;
+        let folder = self.keys.join(key.origin().replace('/', "-"));
+        disk::make_folders(&folder, DirBuilder::new().mode(0o700))
+            .and_then(|()| disk::inherit_owner(&folder))
+            .at("make", &folder)?;
+        Ok(folder)
+    }
+
     pub(crate) fn key_path(&self, key: &PublicKey) -> PathBuf {
         self.keys.join(format!("{}.key", key.fingerprint()))
     }

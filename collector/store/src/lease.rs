@@ -20,7 +20,7 @@ pub struct Lease {
     pub store: Store,
     pub id: String,
     made: AtomicU64,
-    _alive: File,
+    alive: File,
 }
 
 /// A file in `staging/`. It is removed when dropped, unless a commit may have named it.
@@ -39,6 +39,12 @@ pub fn is_of(writer: &str, path: &Path) -> bool {
 impl Store {
     pub(crate) fn writer_lock(&self, writer: &str) -> PathBuf {
         self.root.join(format!("wal/{writer}.lock"))
+    }
+
+    /// The request is the length of its lock's file, which takes no room on a full disk.
+    pub(crate) fn ask_to_flush(&self, writer: &str) {
+        let _ =
+            File::options().write(true).open(self.writer_lock(writer)).and_then(|it| it.set_len(1));
     }
 
     /// Every writer that has not finished, living or dead. One whose lock was removed has its log.
@@ -82,9 +88,14 @@ impl Lease {
         let _lock = store.lock()?;
         let path = store.writer_lock(&id);
         let alive = store.disk.create(&path).and_then(|file| file.lock().map(|()| file));
-        let _alive = alive.at("make", &path)?;
+        let alive = alive.at("make", &path)?;
         store.sync_folder(&store.root.join("wal"))?;
-        Ok(Self { store: store.clone(), id, made: AtomicU64::new(0), _alive })
+        Ok(Self { store: store.clone(), id, made: AtomicU64::new(0), alive })
+    }
+
+    /// Whether somebody has asked since the last call.
+    pub fn is_asked_to_flush(&self) -> bool {
+        self.alive.metadata().is_ok_and(|it| it.len() > 0) && self.alive.set_len(0).is_ok()
     }
 
     /// A number for a file's name.

@@ -13,6 +13,7 @@ mod bundle;
 mod catalogue;
 mod disk;
 mod error;
+mod excerpt;
 mod file;
 mod flush;
 mod frame;
@@ -25,12 +26,15 @@ mod placing;
 mod recovery;
 mod reserve;
 mod rewrite;
+mod shared_writer;
 mod snapshot;
 mod state;
+mod tail;
 #[cfg(test)]
 mod tests;
 mod transaction;
 mod verify;
+mod view;
 mod wal;
 mod writer;
 
@@ -47,13 +51,17 @@ pub use disk::make_parent;
 use disk::{Disk, RealDisk};
 use error::At;
 pub use error::{Error, Result};
-pub use file::{Contents, DataFile, Stored};
+pub use file::{Contents, DataFile, Positions, Stored};
 pub use keeper::Keeper;
 pub use lifetime::{Compaction, Erasure, Expiry, Retention};
 use porthole_schema::SessionId;
+pub use recovery::REASON as RECORDER_STOPPED;
+pub use shared_writer::{Scribe, SharedWriter};
 pub use snapshot::Snapshot;
-pub use state::{Bookmark, Milestone, Session};
+pub use state::{Bookmark, Milestone, Passing, Session};
+pub use tail::{Front, Specimen, Tail};
 pub use verify::{Roster, Trusted, Verdict};
+pub use view::View;
 pub use writer::Writer;
 
 const FORMAT: u32 = 1;
@@ -71,13 +79,14 @@ pub struct Store {
     /// Told of what a user must know, and that stops nothing.
     warn: fn(&str),
     disk: Arc<dyn Disk>,
+    view: View,
 }
 
 impl Store {
     /// Touches nothing. A store is made by its first writer, and until then reads as empty.
     /// Its signing key is kept in the folder `keys`.
     pub fn at(root: PathBuf, keys: PathBuf, warn: fn(&str)) -> Self {
-        Self { root, keys, warn, disk: Arc::new(RealDisk) }
+        Self { root, keys, warn, disk: Arc::new(RealDisk), view: View::default() }
     }
 
     pub fn keys(&self) -> &Path {
@@ -122,7 +131,7 @@ impl Store {
     /// A new writer. It makes the store if need be, and first finishes what dead writers left.
     pub fn writer(&self) -> Result<Writer> {
         self.create()?;
-        self.recover_if_possible()?;
+        self.recover()?;
         Writer::open(lease::Lease::take(self)?)
     }
 
@@ -131,8 +140,8 @@ impl Store {
         if !self.exists()? {
             return Ok(Snapshot::default());
         }
-        self.recover_if_possible()?;
-        Snapshot::take(self).map(|(snapshot, _lock)| snapshot)
+        self.recover()?;
+        Snapshot::take(self).map(|(snapshot, _lock)| snapshot)?.through(&self.view)
     }
 
     /// Held while a command looks at the store and then adds what it lacks, so that two such
@@ -147,8 +156,8 @@ impl Store {
         self.root.join("control").join(session.as_str())
     }
 
-    /// The rows are all readable without it.
-    fn recover_if_possible(&self) -> Result<()> {
+    /// Finishes what dead writers left, if the store can be written. The rows are all readable without that.
+    pub fn recover(&self) -> Result<()> {
         match recovery::recover(self) {
             Err(error) if error.forbids_writing() => Ok(()),
             other => other,

@@ -15,7 +15,7 @@ use crate::transaction::Transaction;
 use crate::wal::Segment;
 use crate::{Error, Milestone, Result, Store, Writer, lifetime, placing};
 
-const REASON: &str = "the recorder stopped before the session ended";
+pub const REASON: &str = "the recorder stopped before the session ended";
 
 pub fn recover(store: &Store) -> Result<()> {
     let dead: Vec<(String, Vec<File>)> = {

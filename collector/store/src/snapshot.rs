@@ -6,14 +6,14 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
-use parquet::arrow::ProjectionMask;
 use porthole_schema::{SessionId, Table};
 
 use crate::catalogue::Catalogue;
-use crate::file::{Part, Place};
+use crate::excerpt::{Choice, Excerpt};
+use crate::file::{Part, Place, Positions};
 use crate::state::{Commit, State};
 use crate::wal::Segment;
-use crate::{Blobs, Error, Result, Session, Store, Stored, parquet_io, placing};
+use crate::{Blobs, Error, Result, Session, Store, Stored, View, placing};
 
 /// Where a method takes `wanted`, it leaves out what has rows of no wanted session. Others' rows
 /// may remain.
@@ -29,7 +29,8 @@ pub struct Snapshot {
     pub blobs: Blobs,
     /// `None` for a bundle.
     pub(crate) root: Option<PathBuf>,
-    _reading: Option<Arc<File>>,
+    pub(crate) view: View,
+    pub(crate) reading: Option<Arc<File>>,
 }
 
 impl Snapshot {
@@ -53,7 +54,7 @@ impl Snapshot {
         Self {
             root: Some(store.root.clone()),
             blobs: Blobs::of_store(&store.root),
-            _reading: Some(Arc::new(reading)),
+            reading: Some(Arc::new(reading)),
             ..Self::of_files(state, files)
         }
     }
@@ -120,7 +121,41 @@ impl Snapshot {
         Ok(batches)
     }
 
-    /// A table's rows from both places, with at least `columns`, for a reader with no query engine.
+    pub(crate) fn excerpt(&self, choice: &mut Choice) -> Result<Excerpt> {
+        let mut excerpt = Excerpt::default();
+        excerpt.reading.clone_from(&self.reading);
+        for (segment, commits) in &self.logs {
+            excerpt.add_log(choice, commits, || Ok(segment.clone()))?;
+        }
+        self.files
+            .iter()
+            .for_each(|it| excerpt.add_file(&self.state, choice, &it.file, || it.clone()));
+        Ok(excerpt)
+    }
+
+    /// A table's rows from both places, of only the wanted sessions. Any column but `columns` may be NULL.
+    pub fn scan(
+        &self,
+        table: &Table,
+        wanted: &dyn Fn(&str) -> bool,
+        columns: &[&str],
+    ) -> Result<impl Iterator<Item = Result<RecordBatch>> + Send + use<>> {
+        let is_shown =
+            |id: &SessionId| self.view.labels.is_empty() || self.sessions().contains_key(id);
+        let wants = &mut |name: &str, part: &Part| {
+            name == table.name && wanted(part.session.as_str()) && is_shown(&part.session)
+        };
+        let hides = self.view.metadata_only;
+        let columns =
+            columns.iter().chain(if hides { &["title", "quotes_content"][..] } else { &[] });
+        let excerpt = self.excerpt(&mut Choice { positions: Positions::ALL, wants })?;
+        let batches = excerpt.read(Some(columns.map(|it| it.to_string()).collect()), None);
+        Ok(batches.map(move |read| {
+            read.map(|(table, it)| if hides { table.without_content(&it) } else { it })
+        }))
+    }
+
+    /// [`Self::scan`], for a reader with no query engine.
     pub fn read(
         &self,
         table: &Table,
@@ -128,20 +163,6 @@ impl Snapshot {
         columns: &[&str],
         mut take: impl FnMut(&RecordBatch),
     ) -> Result<()> {
-        self.logged(table, wanted)?.iter().for_each(&mut take);
-        for stored in self.files(table, wanted) {
-            let bytes = stored.open()?.read_all()?;
-            let read = || -> parquet::errors::Result<()> {
-                let reader = parquet_io::reader(bytes)?;
-                let mask =
-                    ProjectionMask::columns(reader.parquet_schema(), columns.iter().copied());
-                for batch in reader.with_projection(mask).build()? {
-                    take(&table.widened(&batch?)?);
-                }
-                Ok(())
-            };
-            read().map_err(|why| stored.damaged(why))?;
-        }
-        Ok(())
+        self.scan(table, wanted, columns)?.try_for_each(|batch| batch.map(|it| take(&it)))
     }
 }

@@ -6,7 +6,7 @@ use porthole_ledger::{Digest, Keys, Tree};
 use porthole_schema::{SessionId, Stamp};
 use serde::{Deserialize, Serialize};
 
-use crate::file::Part;
+use crate::file::{Part, Positions};
 use crate::{DataFile, Retention};
 
 /// A writer's id, which is random, and the number of one of its log's segments.
@@ -61,6 +61,18 @@ impl Commit {
             position: self.position,
         }
     }
+
+    /// What a section would be in a file, if it had a seal of its own.
+    pub fn part(&self, section: &Section) -> Part {
+        Part {
+            session: self.session.clone(),
+            first_seq: self.first_seq,
+            last_seq: self.last_seq,
+            rows: section.rows,
+            recorded_until: self.recorded_at,
+            positions: Positions::at(self.position),
+        }
+    }
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -88,6 +100,8 @@ pub struct Session {
     /// `None` once it is erased.
     pub(crate) salt: Option<Digest>,
     pub(crate) started_at: i64,
+    /// None of its commits comes before this.
+    pub(crate) first_position: i64,
     pub(crate) ended_at: Option<i64>,
     pub last_seq: i64,
     pub(crate) last_recorded_at: i64,
@@ -105,6 +119,16 @@ impl Session {
     pub fn is_erased(&self) -> bool {
         self.salt.is_none()
     }
+}
+
+/// How far retention has reached into a table.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Passing {
+    pub table: String,
+    /// The last commit that it took rows from.
+    pub through: i64,
+    /// The position of its tombstones.
+    pub at: i64,
 }
 
 /// The end of the ledger.
@@ -150,6 +174,7 @@ pub enum Step {
     KeysChanged(Keys),
     Signed(Head, i64),
     Bookmarked(SessionId, Bookmark),
+    Passed(Passing),
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -166,6 +191,8 @@ pub struct State {
     pub tombstones: u64,
     pub tombstones_purged: u64,
     pub retention: Retention,
+    /// Without those that a later one reaches past.
+    pub passings: Vec<Passing>,
     pub keys: Keys,
     pub head: Head,
     pub moves: Moves,
@@ -176,8 +203,13 @@ impl State {
         match step {
             Step::Started { session, number, salt, writer, at } => {
                 self.open.insert(number, (session.clone(), writer));
-                let started =
-                    Session { number, salt: Some(salt), started_at: at, ..Session::default() };
+                let started = Session {
+                    number,
+                    salt: Some(salt),
+                    started_at: at,
+                    first_position: self.last_position,
+                    ..Session::default()
+                };
                 self.sessions.insert(session, started);
             }
             Step::Committed(segment, commit) => {
@@ -229,6 +261,10 @@ impl State {
                 self.logs.values_mut().for_each(|log| log.commits.retain(|it| it.session != id));
                 self.session(id).salt = None;
                 self.tombstones += 1;
+            }
+            Step::Passed(new) => {
+                self.passings.retain(|old| old.table != new.table || old.through > new.through);
+                self.passings.push(new);
             }
             Step::RetentionSet(retention) => self.retention = retention,
             Step::KeysChanged(keys) => self.keys = keys,

@@ -5,15 +5,16 @@ use std::fs::File;
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
+use std::sync::Mutex;
 
 use arrow::array::RecordBatch;
 use arrow::ipc::reader::StreamReader;
 use arrow::ipc::writer::StreamWriter;
-use porthole_schema::{Batches, Table};
+use porthole_schema::{Batches, SessionId, Table};
 use zstd::bulk::Compressor;
 
 use crate::error::At;
-use crate::state::{Commit, Section, SegmentId};
+use crate::state::{Commit, Milestone, Section, SegmentId};
 use crate::{Error, Result, Store, frame};
 
 const MAGIC: &[u8] = b"PHWALOG1";
@@ -23,14 +24,53 @@ pub struct Appender {
     path: PathBuf,
     file: File,
     end: u64,
-    /// Making one costs more than compressing most commits.
-    compressor: Compressor<'static>,
+}
+
+/// A commit's frames, before they have a place.
+pub struct Packed {
+    pub session: SessionId,
+    pub milestone: Milestone,
+    pub rows: i64,
+    /// What its rows take when they are read.
+    pub memory: usize,
+    bytes: Vec<u8>,
+    sections: Vec<Section>,
 }
 
 /// It stays readable even if it is then flushed and removed.
 pub struct Segment {
     path: PathBuf,
     file: Option<File>,
+}
+
+impl Packed {
+    pub fn new(session: &SessionId, batches: &Batches, milestone: Milestone) -> io::Result<Self> {
+        // Making one costs more than compressing most commits, and one for each session would take too much memory.
+        static SPARE: Mutex<Vec<Compressor>> = Mutex::new(Vec::new());
+        const SPARE_KEPT: usize = 8;
+        let spare = || SPARE.lock().expect("no holder panics");
+        let taken = spare().pop();
+        let mut compressor = taken.map_or_else(|| Compressor::new(1), Ok)?;
+        let (mut bytes, mut sections, mut memory) = (Vec::new(), Vec::new(), 0);
+        for (table, batch) in &batches.tables {
+            let offset = bytes.len() as u64;
+            frame::append(&mut bytes, &encode(batch, &mut compressor)?);
+            let (table, rows) = (table.name.to_owned(), batch.num_rows() as u64);
+            sections.push(Section { table, rows, offset, length: bytes.len() as u64 - offset });
+            memory += batch.get_array_memory_size();
+        }
+        let mut spare = spare();
+        spare.push(compressor);
+        spare.truncate(SPARE_KEPT);
+        Ok(Self {
+            session: session.clone(),
+            milestone,
+            rows: batches.count,
+            memory,
+            bytes,
+            sections,
+        })
+    }
 }
 
 impl Appender {
@@ -43,23 +83,22 @@ impl Appender {
             .and_then(|file| file.lock().map(|()| file))
             .at("make", &path)?;
         store.sync_folder(&store.root.join("wal"))?;
-        let compressor = Compressor::new(1).at("make", &path)?;
-        Ok(Self { id, path, file, end: 0, compressor })
+        Ok(Self { id, path, file, end: 0 })
     }
 
     /// Writes after what was last kept, so a commit that is tried again takes no more room.
-    pub fn write_durably(&mut self, store: &Store, batches: &Batches) -> Result<Vec<Section>> {
+    pub fn write_durably(
+        &mut self,
+        store: &Store,
+        commits: &[Packed],
+    ) -> Result<Vec<Vec<Section>>> {
         let mut bytes = if self.end == 0 { MAGIC.to_vec() } else { Vec::new() };
         let mut sections = Vec::new();
-        for (table, batch) in &batches.tables {
-            let start = bytes.len() as u64;
-            frame::append(
-                &mut bytes,
-                &encode(batch, &mut self.compressor).at("write", &self.path)?,
-            );
-            let (offset, length) = (self.end + start, bytes.len() as u64 - start);
-            let (table, rows) = (table.name.to_owned(), batch.num_rows() as u64);
-            sections.push(Section { table, rows, offset, length });
+        for commit in commits {
+            let start = self.end + bytes.len() as u64;
+            let placed = |it: &Section| Section { offset: start + it.offset, ..it.clone() };
+            sections.push(commit.sections.iter().map(placed).collect());
+            bytes.extend_from_slice(&commit.bytes);
         }
         let written = store.disk.write(&self.file, self.end, &bytes);
         written.and_then(|()| store.disk.sync(&self.file)).at("write", &self.path)?;
@@ -67,8 +106,9 @@ impl Appender {
     }
 
     /// From now on the catalogue may name these.
-    pub fn keep(&mut self, sections: &[Section]) {
-        self.end = sections.last().map_or(self.end, |last| last.offset + last.length);
+    pub fn keep(&mut self, sections: &[Vec<Section>]) {
+        self.end =
+            sections.iter().flatten().last().map_or(self.end, |last| last.offset + last.length);
     }
 }
 

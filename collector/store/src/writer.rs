@@ -5,19 +5,22 @@ use std::sync::Arc;
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
-use porthole_ledger::{Body, Digest, Kind, Mark};
+use porthole_ledger::{Body, Digest, Kind, Mark, Pulse};
 use porthole_schema::{Batches, SessionId, Stamp};
 
 use crate::catalogue::Catalogue;
+use crate::error::At;
 use crate::flush::{Log, flush};
 use crate::lease::Lease;
 use crate::state::{Commit, Milestone, Section, SegmentId, Step};
 use crate::transaction::Transaction;
-use crate::wal::Appender;
+use crate::wal::{Appender, Packed};
 use crate::{Error, Result, reserve};
 
 /// A query of a running session decodes its segment, so this bounds that query's memory.
-const SEGMENT_MEMORY: usize = if cfg!(test) { 8 << 10 } else { 256 << 20 };
+pub(crate) const SEGMENT_MEMORY: usize = if cfg!(test) { 8 << 10 } else { 256 << 20 };
+/// Each is in the catalogue until it is flushed.
+const SEGMENT_COMMITS: usize = 16 << 10;
 /// The longest that a row waits for its seal.
 const SEGMENT_AGE: Duration = Duration::from_secs(300);
 
@@ -33,10 +36,26 @@ pub struct Writer {
     flushing: Option<JoinHandle<Result<()>>>,
 }
 
+/// What the catalogue gave a commit.
+pub(crate) struct Placed {
+    first_seq: i64,
+    recorded_at: i64,
+    position: i64,
+}
+
+impl Placed {
+    pub fn stamp(self, session: &SessionId) -> Stamp<'_> {
+        let Self { first_seq, recorded_at, position } = self;
+        Stamp { session, first_seq, recorded_at, position }
+    }
+}
+
 struct Current {
     segment: Appender,
     memory: usize,
+    commits: usize,
     opened: Instant,
+    is_wanted_sealed: bool,
 }
 
 impl Writer {
@@ -64,24 +83,38 @@ impl Writer {
         batches: &Batches,
         milestone: Milestone,
     ) -> Result<Stamp<'a>> {
+        let packed =
+            Packed::new(session, batches, milestone).at("write", self.lease.store.root())?;
+        self.seal_if_due()?;
+        Ok(self.commit_together(&[packed])?.remove(0)?.stamp(session))
+    }
+
+    /// They share their syncs, and each can be refused by itself.
+    pub(crate) fn commit_together(&mut self, commits: &[Packed]) -> Result<Vec<Result<Placed>>> {
         let store = &self.lease.store.clone();
         self.reserve.map_or(Ok(()), |bytes| reserve::require(store, bytes))?;
-        self.seal_if_due()?;
         let mut current = match self.current.take() {
             Some(current) => current,
             None => {
                 let id =
                     SegmentId { writer: self.lease.id.clone(), number: self.lease.next_number() };
-                Current { segment: Appender::create(store, id)?, memory: 0, opened: Instant::now() }
+                let (segment, opened) = (Appender::create(store, id)?, Instant::now());
+                Current { segment, memory: 0, commits: 0, opened, is_wanted_sealed: false }
             }
         };
-        let committed = current.segment.write_durably(store, batches).and_then(|sections| {
+        let committed = current.segment.write_durably(store, commits).and_then(|sections| {
             let committed =
-                self.name(&current.segment.id, session, &sections, batches.count, milestone);
+                Transaction::begin(store, &mut self.catalogue).and_then(|mut transaction| {
+                    let each = commits.iter().zip(&sections);
+                    let placed = Vec::from_iter(
+                        each.map(|it| name(&mut transaction, &current.segment.id, it.0, it.1)),
+                    );
+                    transaction.commit().map(|()| placed)
+                });
             if !committed.as_ref().is_err_and(Error::is_disk_full) {
                 current.segment.keep(&sections);
-                current.memory +=
-                    batches.tables.iter().map(|it| it.1.get_array_memory_size()).sum::<usize>();
+                current.memory += commits.iter().map(|it| it.memory).sum::<usize>();
+                current.commits += commits.len();
             }
             committed
         });
@@ -89,54 +122,35 @@ impl Writer {
         committed
     }
 
-    /// Puts a commit in the catalogue.
-    fn name<'a>(
-        &mut self,
-        segment: &SegmentId,
-        id: &'a SessionId,
-        sections: &[Section],
-        rows: i64,
-        milestone: Milestone,
-    ) -> Result<Stamp<'a>> {
+    /// Signs that nothing is missing up to now, and when it will do so again.
+    pub(crate) fn pulse(&mut self, next_within: Option<Duration>) -> Result<()> {
         let mut transaction = Transaction::begin(&self.lease.store, &mut self.catalogue)?;
-        let (session, at) = (id.clone(), transaction.now);
-        let mark = |last_seq| Body::of(&Mark { session_id: id.to_string(), last_seq });
-        if milestone == Milestone::Start && !transaction.state().sessions.contains_key(id) {
-            let (number, writer) = (transaction.next_entry(), self.lease.id.clone());
-            transaction.apply(Step::Started {
-                session: id.clone(),
-                number,
-                salt: Digest::random(),
-                writer,
-                at,
-            });
-            transaction.enter(Kind::Start, Some(number), mark(0));
-        }
-        let state = transaction.state();
-        let Some(known) = state.sessions.get(id).filter(|known| !known.is_erased()) else {
-            return Err(Error::Refused(format!("session {id} is erased, or never started")));
-        };
-        let (number, is_open, last_seq) =
-            (known.number, known.ended_at.is_none(), known.last_seq + rows);
-        let (position, first_seq, sections) =
-            (state.last_position + 1, known.last_seq + 1, sections.to_vec());
-        let commit = Commit { position, recorded_at: at, session, first_seq, last_seq, sections };
-        transaction.apply(Step::Committed(segment.clone(), commit));
-        if let Milestone::Reached(bookmark) = milestone {
-            transaction.apply(Step::Bookmarked(id.clone(), bookmark));
-        }
-        if milestone == Milestone::End && is_open {
-            transaction.apply(Step::Ended(id.clone(), at));
-            transaction.enter(Kind::End, Some(number), mark(last_seq));
-        }
-        transaction.commit().map(|()| Stamp { session: id, first_seq, recorded_at: at, position })
+        let next_by = next_within.map(|it| transaction.now.saturating_add(it.as_nanos() as i64));
+        transaction.enter(Kind::Pulse, None, Body::of(&Pulse { next_by }));
+        transaction.commit()
+    }
+
+    /// Whether its segment has had enough.
+    pub(crate) fn is_due(&mut self) -> bool {
+        let is_asked = self.lease.is_asked_to_flush();
+        self.current.as_mut().is_some_and(|it| {
+            it.is_wanted_sealed |= is_asked;
+            it.is_wanted_sealed
+                || it.memory > SEGMENT_MEMORY
+                || it.commits > SEGMENT_COMMITS
+                || it.opened.elapsed() > SEGMENT_AGE
+        })
+    }
+
+    pub(crate) fn is_flushing(&self) -> bool {
+        self.flushing.as_ref().is_some_and(|it| !it.is_finished())
     }
 
     /// A writer with nothing to commit calls this now and then.
     pub fn seal_if_due(&mut self) -> Result<()> {
-        let is_due =
-            |it: &mut Current| it.memory > SEGMENT_MEMORY || it.opened.elapsed() > SEGMENT_AGE;
-        if let Some(due) = self.current.take_if(is_due) {
+        let is_due = self.is_due();
+        if let Some(due) = self.current.take_if(|_| is_due) {
+            self.reserve = self.reserve.map(|_| reserve::needed(&self.catalogue));
             let flushed = self.await_flush();
             self.finished.push(due.segment.id);
             flushed?;
@@ -168,6 +182,46 @@ impl Writer {
         }
         Ok(())
     }
+}
+
+/// Puts a commit in the catalogue.
+fn name(
+    transaction: &mut Transaction,
+    segment: &SegmentId,
+    &Packed { session: ref id, milestone, rows, .. }: &Packed,
+    sections: &[Section],
+) -> Result<Placed> {
+    let (session, at) = (id.clone(), transaction.now);
+    let mark = |last_seq| Body::of(&Mark { session_id: id.to_string(), last_seq });
+    if milestone == Milestone::Start && !transaction.state().sessions.contains_key(id) {
+        let (number, writer) = (transaction.next_entry(), segment.writer.clone());
+        transaction.apply(Step::Started {
+            session: id.clone(),
+            number,
+            salt: Digest::random(),
+            writer,
+            at,
+        });
+        transaction.enter(Kind::Start, Some(number), mark(0));
+    }
+    let state = transaction.state();
+    let Some(known) = state.sessions.get(id).filter(|known| !known.is_erased()) else {
+        return Err(Error::Refused(format!("session {id} is erased, or never started")));
+    };
+    let (number, is_open, last_seq) =
+        (known.number, known.ended_at.is_none(), known.last_seq + rows);
+    let (position, first_seq, sections) =
+        (state.last_position + 1, known.last_seq + 1, sections.to_vec());
+    let commit = Commit { position, recorded_at: at, session, first_seq, last_seq, sections };
+    transaction.apply(Step::Committed(segment.clone(), commit));
+    if let Milestone::Reached(bookmark) = milestone {
+        transaction.apply(Step::Bookmarked(id.clone(), bookmark));
+    }
+    if milestone == Milestone::End && is_open {
+        transaction.apply(Step::Ended(id.clone(), at));
+        transaction.enter(Kind::End, Some(number), mark(last_seq));
+    }
+    Ok(Placed { first_seq, recorded_at: at, position })
 }
 
 fn flush_all(lease: &Lease, catalogue: &mut Catalogue, segments: &[SegmentId]) -> Result<()> {

@@ -27,7 +27,8 @@ type Context = (Arc<Baseline>, Option<String>);
 
 #[derive(Default)]
 struct Known {
-    by_profile: HashMap<String, Option<Arc<Baseline>>>,
+    /// The newest version that any session has had.
+    by_profile: HashMap<String, Arc<Baseline>>,
     by_session: HashMap<String, Option<Context>>,
 }
 
@@ -96,14 +97,40 @@ impl Rarities {
             read.map(|()| first.map(|it| it.1))
         };
         let Some(profile) = first(Lifecycle::TABLE, "profile")? else { return Ok(None) };
-        if !known.by_profile.contains_key(&profile) {
-            known
-                .by_profile
-                .insert(profile.clone(), Baseline::load(snapshot, &profile, None)?.map(Arc::new));
-        }
-        known.by_profile[&profile]
-            .clone()
-            .map(|baseline| Ok((baseline, first(Exec::TABLE, "cwd")?)))
-            .transpose()
+        let baseline = match self.snapshot.as_ref().and(known.by_profile.get(&profile)) {
+            Some(unchanging) => Some(unchanging.clone()),
+            None => known.newest(snapshot, &profile)?,
+        };
+        baseline.map(|baseline| Ok((baseline, first(Exec::TABLE, "cwd")?))).transpose()
+    }
+
+    /// A profile's newest baseline, which its sessions share.
+    pub fn newest(
+        &self,
+        snapshot: &Snapshot,
+        profile: &str,
+    ) -> porthole_store::Result<Option<Arc<Baseline>>> {
+        self.known.lock().unwrap_or_else(PoisonError::into_inner).newest(snapshot, profile)
+    }
+
+    pub fn forget(&self, session: &str) {
+        self.known.lock().unwrap_or_else(PoisonError::into_inner).by_session.remove(session);
+    }
+}
+
+impl Known {
+    fn newest(
+        &mut self,
+        snapshot: &Snapshot,
+        profile: &str,
+    ) -> porthole_store::Result<Option<Arc<Baseline>>> {
+        let version = snapshot.baselines(profile)?.last().map(|it| it.version);
+        let newest = match self.by_profile.remove(profile).filter(|it| Some(it.version) == version)
+        {
+            None if version.is_some() => Baseline::load(snapshot, profile, version)?.map(Arc::new),
+            known => known,
+        };
+        self.by_profile.extend(newest.clone().map(|it| (profile.to_owned(), it)));
+        Ok(newest)
     }
 }

@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use porthole_baseline::{Baseline, FEWEST_SESSIONS, Scorer, TABLES};
 use porthole_schema::{Cells, SessionId, Severity, Stamped};
-use porthole_store::Snapshot;
 
 use crate::Rule;
 use crate::hits::Cited;
@@ -20,15 +19,14 @@ pub struct Anomalies {
 impl Anomalies {
     /// Or why the session cannot be scored.
     pub fn start(
-        snapshot: &Snapshot,
+        baseline: Option<Arc<Baseline>>,
         profile: &str,
-        version: Option<u32>,
         session: &SessionId,
-    ) -> porthole_store::Result<Result<Self, String>> {
-        let Some(baseline) = Baseline::load(snapshot, profile, version)? else {
-            return Ok(Err(format!(
+    ) -> Result<Self, String> {
+        let Some(baseline) = baseline else {
+            return Err(format!(
                 "`{profile}` has no baseline, so nothing is scored; with a history of {FEWEST_SESSIONS} sessions, `porthole baseline learn` makes one"
-            )));
+            ));
         };
         let version = crate::digest(&[profile, &baseline.version.to_string()]);
         let rule = Arc::new(Rule::native(
@@ -37,10 +35,9 @@ impl Anomalies {
             Severity::Medium,
             version,
         ));
-        Ok(baseline.silence().map_or_else(
-            || Ok(Self { rule, scorer: Scorer::new(Arc::new(baseline), session.as_str()) }),
-            Err,
-        ))
+        baseline
+            .silence()
+            .map_or_else(|| Ok(Self { rule, scorer: Scorer::new(baseline, session.as_str()) }), Err)
     }
 
     pub fn shortfall(&self) -> Option<String> {

@@ -81,6 +81,7 @@ impl Finding {
             exception_id,
             attack: &attack,
             atlas: &atlas,
+            quotes_content: rule.reads_content,
         };
         let (process_id, exe) = (process_id.as_deref(), exe.as_deref());
         rows.push(Origin { ts: *ts, witness: Witness::Host, process_id, pid: *pid, exe }, finding);

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use datafusion::arrow::array::{AsArray, BooleanArray, RecordBatch};
 use datafusion::arrow::compute::filter_record_batch;
+use porthole_baseline::Baseline;
 use porthole_query::Engine;
 use porthole_schema::{SessionId, Stamped, Table};
 use porthole_store::{Snapshot, Store};
@@ -13,6 +14,7 @@ use porthole_store::{Snapshot, Store};
 use crate::anomalies::Anomalies;
 use crate::exceptions::Exceptions;
 use crate::incidents::Incidents;
+use crate::plan::Plan;
 use crate::watch::{Failure, Match, Watch};
 use crate::{Finding, Judgement, Pack, Rule, Status, digest};
 
@@ -50,6 +52,21 @@ impl Judge {
         }
     }
 
+    /// Goes on with a pack that [follows](crate::Sources::plan_after) its own. A rule that is unchanged keeps its window.
+    pub fn switch_to(&mut self, pack: Arc<Pack>) {
+        if Arc::ptr_eq(&pack, &self.pack) {
+            return;
+        }
+        let key = |(rule, plan): &(Arc<Rule>, Plan)| {
+            (rule.id.clone(), rule.version.clone(), plan.shape())
+        };
+        let mut old =
+            HashMap::<_, _>::from_iter(self.pack.rules.iter().map(key).zip(self.watches.drain(..)));
+        self.watches =
+            pack.rules.iter().map(|it| old.remove(&key(it)).unwrap_or_default()).collect();
+        self.pack = pack;
+    }
+
     /// Before it observes any row.
     pub(crate) fn score_by(
         &mut self,
@@ -57,7 +74,11 @@ impl Judge {
         profile: &str,
         version: Option<u32>,
     ) -> porthole_store::Result<()> {
-        match Anomalies::start(snapshot, profile, version, &self.session)? {
+        let baseline = match version {
+            None => self.pack.rarities.newest(snapshot, profile)?,
+            _ => Baseline::load(snapshot, profile, version)?.map(Arc::new),
+        };
+        match Anomalies::start(baseline, profile, &self.session) {
             Ok(anomalies) => self.anomalies = Some(anomalies),
             Err(why_not) => self.notes.push(why_not),
         }
@@ -221,6 +242,7 @@ impl Judge {
 impl Drop for Judge {
     fn drop(&mut self) {
         self.pack.families.forget(self.session.as_str());
+        self.pack.rarities.forget(self.session.as_str());
     }
 }
 

@@ -28,7 +28,7 @@ pub use authors::trace_authors;
 pub use finding::{Finding, Judgement, Status};
 pub use judge::Judge;
 pub use learning::{History, drift_within};
-pub use pack::{Pack, Sources};
+pub use pack::{Pack, Sources, files_of};
 pub use rule::{Example, Problem, Rule};
 pub use scan::{commit_scan, scan, score};
 pub use triage::triage;

@@ -24,6 +24,7 @@ const LIST_BYTES: u64 = 128 << 20;
 pub struct Sources {
     rules: Vec<Rule>,
     lists: BTreeMap<String, RecordBatch>,
+    list_versions: BTreeMap<String, String>,
     problems: Vec<Problem>,
 }
 
@@ -32,7 +33,9 @@ pub struct Pack {
     pub(crate) rules: Vec<(Arc<Rule>, Plan)>,
     pub(crate) screen: Screen,
     pub(crate) families: Arc<Families>,
-    rarities: Arc<Rarities>,
+    pub(crate) rarities: Arc<Rarities>,
+    /// A digest of each list's file, by its name.
+    pub list_versions: BTreeMap<String, String>,
     /// The other rules run all the same.
     pub problems: Vec<Problem>,
 }
@@ -88,15 +91,25 @@ impl Sources {
                     format!("another file is `lists.{name}` already"),
                 ));
             }
-            Ok(list) => drop(self.lists.insert(name, list)),
+            Ok(list) => {
+                self.list_versions.insert(name.clone(), crate::digest(&[text]));
+                self.lists.insert(name, list);
+            }
             Err(problem) => self.problems.push(problem),
         }
     }
 
     pub fn plan(self) -> Pack {
-        let Self { rules, lists, mut problems } = self;
-        let families = Arc::new(Families::default());
-        let rarities = Arc::new(Rarities::default());
+        self.plan_with(Arc::default(), Arc::default())
+    }
+
+    /// A pack that knows what `earlier` does of live sessions' processes.
+    pub fn plan_after(self, earlier: &Pack) -> Pack {
+        self.plan_with(earlier.families.clone(), earlier.rarities.clone())
+    }
+
+    fn plan_with(self, families: Arc<Families>, rarities: Arc<Rarities>) -> Pack {
+        let Self { rules, lists, list_versions, mut problems } = self;
         let planner = Planner::new(porthole_query::functions(&families, rarities.clone()), lists);
         let mut planned = BTreeMap::<String, (Rule, Plan)>::new();
         for rule in rules {
@@ -111,7 +124,10 @@ impl Sources {
                     problems.push(problem(None, format!("{} has this id too", first.file)))
                 }
                 None => match planner.plan(&rule.sql, rule.window) {
-                    Ok(plan) => drop(planned.insert(rule.id.clone(), (rule, plan))),
+                    Ok(plan) => {
+                        let rule = Rule { reads_content: plan.reads_content(), ..rule };
+                        planned.insert(rule.id.clone(), (rule, plan));
+                    }
                     Err(error) => {
                         let mistake = Mistake::in_query(&rule.sql, &error);
                         // A mistake that has no place of its own may quote the text at fault.
@@ -136,6 +152,7 @@ impl Sources {
             rules,
             families,
             rarities,
+            list_versions,
             problems,
         }
     }
@@ -170,42 +187,44 @@ fn kind(path: &Path) -> String {
     path.extension().unwrap_or_default().to_string_lossy().to_lowercase()
 }
 
+fn unusable(folder: &Path, why: &dyn std::fmt::Display) -> Error {
+    Error::Request(format!("cannot take rules from {}: {why}", folder.display()))
+}
+
 fn files_in(folders: &[PathBuf]) -> Result<Vec<PathBuf>, Error> {
-    let mut files = Vec::new();
-    for folder in folders {
-        let wrong = |why: &dyn std::fmt::Display| {
-            Error::Request(format!("cannot take rules from {}: {why}", folder.display()))
-        };
-        let is_shown = |it: &walkdir::DirEntry| {
-            it.depth() == 0 || !it.file_name().as_encoded_bytes().starts_with(b".")
-        };
-        let before = files.len();
-        for entry in walkdir::WalkDir::new(folder)
-            .follow_links(true)
-            .sort_by_file_name()
-            .into_iter()
-            .filter_entry(is_shown)
-        {
-            let path = match entry {
-                Ok(entry) if entry.file_type().is_dir() => continue,
-                Ok(entry) => entry.into_path(),
-                // Reading it says what is wrong, and the other rules run.
-                Err(error)
-                    if error.depth() > 0 && error.path().is_some_and(|path| !path.is_dir()) =>
-                {
-                    error.path().expect("just seen").to_owned()
-                }
-                Err(error) => {
-                    return Err(error.io_error().map_or_else(|| wrong(&error), |it| wrong(it)));
-                }
-            };
-            files.extend(
-                ["sql", "yml", "yaml", "csv"].contains(&kind(&path).as_str()).then_some(path),
-            );
+    let some = |folder: &PathBuf| match files_of(folder)? {
+        none if none.is_empty() => {
+            Err(unusable(folder, &"it has no .sql, .yml, .yaml or .csv file"))
         }
-        if files.len() == before {
-            return Err(wrong(&"it has no .sql, .yml, .yaml or .csv file"));
-        }
+        files => Ok(files),
+    };
+    Ok(folders.iter().map(some).collect::<Result<Vec<_>, _>>()?.concat())
+}
+
+/// Those that rules and lists are read from.
+pub fn files_of(folder: &Path) -> Result<Vec<PathBuf>, Error> {
+    let (mut files, wrong) = (Vec::new(), |why: &dyn std::fmt::Display| unusable(folder, why));
+    let is_shown = |it: &walkdir::DirEntry| {
+        it.depth() == 0 || !it.file_name().as_encoded_bytes().starts_with(b".")
+    };
+    for entry in walkdir::WalkDir::new(folder)
+        .follow_links(true)
+        .sort_by_file_name()
+        .into_iter()
+        .filter_entry(is_shown)
+    {
+        let path = match entry {
+            Ok(entry) if entry.file_type().is_dir() => continue,
+            Ok(entry) => entry.into_path(),
+            // Reading it says what is wrong, and the other rules run.
+            Err(error) if error.depth() > 0 && error.path().is_some_and(|path| !path.is_dir()) => {
+                error.path().expect("just seen").to_owned()
+            }
+            Err(error) => {
+                return Err(error.io_error().map_or_else(|| wrong(&error), |it| wrong(it)));
+            }
+        };
+        files.extend(["sql", "yml", "yaml", "csv"].contains(&kind(&path).as_str()).then_some(path));
     }
     Ok(files)
 }

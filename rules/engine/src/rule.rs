@@ -22,6 +22,8 @@ pub struct Rule {
     pub shadow: bool,
     /// Whether its findings with one key are one incident, in any session, and with those of other such rules.
     pub shares_incidents: bool,
+    /// Known once it is planned.
+    pub reads_content: bool,
     pub sql: String,
     pub examples: Vec<Example>,
     pub file: String,
@@ -76,6 +78,7 @@ impl Rule {
             window,
             shadow,
             shares_incidents,
+            reads_content: false,
             sql,
             examples,
             file,

@@ -61,6 +61,7 @@ pub fn parse(file: &str, text: &str) -> Result<Rule, Problem> {
         examples: examples(text),
         file: file.to_owned(),
         compiled_from: None,
+        reads_content: false,
     })
 }
 

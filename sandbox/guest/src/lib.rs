@@ -30,7 +30,7 @@ pub use program::{program_of_process, with_version};
 pub use qemu::Qemu;
 pub use sandbox::Sandbox;
 pub use share::{Share, WORKSPACE};
-pub use socket::{Listener, peer_of};
+pub use socket::{Listener, next_caller, peer_of};
 pub use switchboard::{Call, Channel, Ring, Switchboard};
 
 static SENSOR: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/sensor"));

@@ -23,6 +23,17 @@ pub fn peer_of(socket: &Socket) -> Option<u32> {
     getsockopt(socket, PeerCredentials).ok().map(|it| it.pid() as u32).filter(|&pid| pid != 0)
 }
 
+/// `None` once the listener is shut down. A lack of descriptors passes.
+pub fn next_caller(listener: &Socket) -> Option<Socket> {
+    loop {
+        match listener.accept() {
+            Ok((socket, _)) => return Some(socket),
+            Err(error) if error.kind() == ErrorKind::InvalidInput => return None,
+            Err(_) => std::thread::sleep(Duration::from_millis(100)),
+        }
+    }
+}
+
 pub(crate) fn unusable(path: &Path, why: impl fmt::Display) -> Error {
     Error::Request(format!("cannot use the socket {}: {why}", path.display()))
 }

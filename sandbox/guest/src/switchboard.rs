@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 use porthole_abi::wire::{self, BREAK, FrameReader, Hello, KNOCK, PREAMBLE, ToHost, VSOCK_PORT};
 use socket2::{Domain, SockAddr, Socket, Type};
 
-use crate::socket::{Listener, dial, peer_of, unusable};
+use crate::socket::{Listener, dial, next_caller, peer_of, unusable};
 use crate::{Error, Result};
 
 const GREETING_PATIENCE: Duration = Duration::from_secs(10);
@@ -51,7 +51,11 @@ pub struct Patient(Socket, Option<Instant>);
 
 type Greeted = std::result::Result<Box<Call>, wire::Error>;
 
-pub struct Switchboard(Option<Listener>);
+/// It stops dialling when it is dropped.
+pub struct Switchboard {
+    listener: Option<Listener>,
+    _is_open: Arc<()>,
+}
 
 impl fmt::Display for Channel {
     fn fmt(&self, to: &mut fmt::Formatter) -> fmt::Result {
@@ -130,7 +134,7 @@ fn trouble(channel: &Channel, error: wire::Error) -> Option<Ring> {
 }
 
 /// Knocks, ever more slowly, until the last knock comes back.
-fn knock(socket: Socket) -> Greeted {
+fn knock(socket: Socket, is_wanted: &impl Fn() -> bool) -> Greeted {
     let (mut reader, mut is_at_start) = (patient_reader(&socket, Duration::ZERO)?, true);
     for round in 0u32.. {
         let nonce =
@@ -146,7 +150,7 @@ fn knock(socket: Socket) -> Greeted {
         }
         match reader.skip_past(&[KNOCK, nonce].concat()) {
             Ok(()) => break,
-            Err(error) if is_timeout(&error) => {}
+            Err(error) if is_timeout(&error) && is_wanted() => {}
             Err(error) => return Err(error),
         }
     }
@@ -186,7 +190,9 @@ impl Switchboard {
         owner: Option<u32>,
         tell: impl Fn(Ring) + Send + Sync + 'static,
     ) -> Result<Self> {
-        let channel = given.clone();
+        let (channel, _is_open) = (given.clone(), Arc::new(()));
+        let weak = Arc::downgrade(&_is_open);
+        let is_open = move || weak.strong_count() > 0;
         match given {
             Channel::Vsock(path) => {
                 let owner = owner.or_else(|| Some(path.metadata().ok()?.uid()));
@@ -198,7 +204,7 @@ impl Switchboard {
                 let listener = Listener::at(name.as_ref(), Type::STREAM, owner)?;
                 let socket = listener.socket.try_clone().map_err(|why| unusable(path, why))?;
                 thread::spawn(move || answer(&socket, &Arc::new((channel, tell))));
-                return Ok(Self(Some(listener)));
+                return Ok(Self { listener: Some(listener), _is_open });
             }
             &Channel::VsockCid(cid) => {
                 low_vsock().map_err(|why| {
@@ -207,7 +213,7 @@ impl Switchboard {
                     ))
                 })?;
                 thread::spawn(move || {
-                    loop {
+                    while is_open() {
                         match low_vsock().and_then(|it| {
                             it.connect(&SockAddr::vsock(cid, VSOCK_PORT))
                                 .and_then(|()| Ok((patient_reader(&it, Duration::ZERO)?, it)))
@@ -236,7 +242,7 @@ impl Switchboard {
                 thread::spawn(move || {
                     loop {
                         match line {
-                            Ok(socket) => put_through(&channel, knock(socket), &tell),
+                            Ok(socket) => put_through(&channel, knock(socket, &is_open), &tell),
                             Err(ErrorKind::WouldBlock) => {}
                             Err(_) => {
                                 return tell(Ring::Gone(format!(
@@ -244,22 +250,25 @@ impl Switchboard {
                                 )));
                             }
                         }
+                        if !is_open() {
+                            return;
+                        }
                         line = dial(&path, Type::STREAM).map_err(|why| why.kind());
                     }
                 });
             }
         }
-        Ok(Self(None))
+        Ok(Self { listener: None, _is_open })
     }
 
     pub fn has_lost_its_socket(&self) -> bool {
-        self.0.as_ref().is_some_and(Listener::has_lost_its_name)
+        self.listener.as_ref().is_some_and(Listener::has_lost_its_name)
     }
 }
 
 /// Any process in the guest can dial, so a silent one must not keep the sensor waiting.
 fn answer(listener: &Socket, shared: &Arc<(Channel, impl Fn(Ring) + Send + Sync + 'static)>) {
-    while let Ok((socket, _)) = listener.accept() {
+    while let Some(socket) = next_caller(listener) {
         if Arc::strong_count(shared) <= GREETINGS_AT_ONCE {
             let shared = shared.clone();
             thread::spawn(move || {

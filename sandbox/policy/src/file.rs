@@ -20,6 +20,7 @@ pub struct Mistake {
 }
 
 /// Declares tables in which every key is optional, and no other is allowed.
+#[macro_export]
 macro_rules! sections {
     ($($name:ident { $($key:ident: $kind:ty,)* })*) => {$(
         #[derive(Default, Deserialize)]
@@ -47,8 +48,7 @@ struct Source<'a>(&'a str);
 
 impl Source<'_> {
     fn mistake(&self, offset: usize, why: impl Into<String>) -> Mistake {
-        let line = 1 + self.0.bytes().take(offset).filter(|&byte| byte == b'\n').count();
-        Mistake { line, why: why.into() }
+        Mistake::at(self.0, offset, why)
     }
 
     fn all<T, U>(
@@ -87,12 +87,7 @@ impl Policy {
     pub fn parse(text: &str) -> Result<Self, Mistake> {
         let source = Source(text);
         let File { mode, egress, limits, deny, response, content, workspace, topics } =
-            toml::from_str(text).map_err(|error| {
-                source.mistake(
-                    error.span().map_or(0, |span| span.start),
-                    error.message().replace("field", "key"),
-                )
-            })?;
+            toml::from_str(text).map_err(|error| Mistake::of_toml(text, &error))?;
         let (names_egress, egress) =
             (egress.is_some() || mode.is_some(), egress.unwrap_or_default());
         let mode = source.one(mode, |mode| match egress.mode {

@@ -4,6 +4,7 @@ mod entry;
 mod file;
 mod ignore;
 mod ranges;
+mod text_file;
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
@@ -16,6 +17,7 @@ pub use ignore::Ignore;
 use porthole_schema::{Keep, Severity, Stream};
 pub use ranges::{is_public, is_within_special_range};
 use serde::{Deserialize, Serialize};
+pub use text_file::text_file;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub struct Policy {

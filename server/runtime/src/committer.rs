@@ -6,9 +6,11 @@ use std::time::Duration;
 use porthole_abi::wire::{Receipt, ToSensor};
 use porthole_ingest::SharedSecrets;
 use porthole_schema::{Batches, Rows, SessionId};
-use porthole_store::{Milestone, Result, Writer};
+use porthole_store::{Milestone, Result};
 
+use crate::commons::Pen;
 use crate::judging::Judging;
+use crate::meter::Presence;
 use crate::outbox::Outbox;
 use crate::reading::Reading;
 use crate::receipts::{Mark, Token};
@@ -17,7 +19,7 @@ use crate::signals::Interrupts;
 const RETRY_EVERY: Duration = Duration::from_millis(250);
 
 pub struct Committer {
-    pub writer: Writer,
+    pub(crate) writer: Pen,
     pub secrets: SharedSecrets,
     pub judging: Judging,
     pub reading: Reading,
@@ -79,9 +81,9 @@ impl Committer {
     }
 
     fn write(&mut self, batches: Batches, milestone: Milestone) -> Result<()> {
-        let mut signals_before = None;
+        let (mut signals_before, mut _waiting) = (None, None);
         let stamp = loop {
-            let error = match self.writer.commit_durably(&self.session, &batches, milestone) {
+            let error = match self.writer.commit(&self.session, &batches, milestone) {
                 Ok(stamp) => break stamp,
                 Err(error) => error,
             };
@@ -91,6 +93,8 @@ impl Committer {
                 return Err(error);
             }
             if signals_before.replace(self.interrupts.count()).is_none() {
+                _waiting =
+                    self.writer.commons().map(|it| Presence::new(&it.meter.waiting_for_disk, 1));
                 self.outbox.send(ToSensor::DiskFull(true));
                 let meanwhile = if self.pauses {
                     "the workload is paused"

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
 use porthole_abi::wire::Capture;
@@ -45,7 +46,9 @@ pub fn prepare(
     variables: &[(Vec<u8>, Vec<u8>)],
     capture: &mut Capture,
 ) -> Result<(Content, SharedSecrets, impl FnOnce() -> Reader + Send + use<>), Error> {
-    run.store.check_key()?;
+    if run.commons.is_none() {
+        run.store.check_key()?;
+    }
     let (secrets, note) = (SharedSecrets::new(Keys::open(run.store.keys())?), run.note);
     secrets.lock().learn_variables(variables);
     let (Policy { content: policy, topics, workspace: kept, .. }, mut texts) =
@@ -82,7 +85,7 @@ pub fn model_for(
     files: &ModelFiles,
     is_needed: bool,
     note: fn(&str),
-) -> Result<Option<Model>, ModelError> {
+) -> Result<Option<Arc<Model>>, ModelError> {
     if is_needed
         && !files.are_there()
         && let Err(why) = files.fetch(note)

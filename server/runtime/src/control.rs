@@ -2,15 +2,18 @@
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read, Write};
-use std::os::fd::AsRawFd;
+use std::net::Shutdown;
+use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::mpsc::Sender;
 use std::time::Duration;
 
 use porthole_schema::SessionId;
 use porthole_store::{Keeper, Store};
 use serde::{Deserialize, Serialize};
+use socket2::SockRef;
 
 use crate::Error;
 use crate::helm::Signal;
@@ -37,7 +40,7 @@ pub struct Order {
 pub struct Caller(UnixStream);
 
 /// The socket goes when this is dropped.
-pub struct Door(PathBuf);
+pub struct Door(PathBuf, UnixListener);
 
 impl Response {
     pub fn name(self) -> &'static str {
@@ -80,7 +83,7 @@ impl Response {
             if answer.is_empty() { ended() } else { Error::Request(answer.clone()) }
         })?;
         if has_changed {
-            keeper.responded(self.name(), session, reason)?;
+            keeper.log(self.name(), session.as_str(), None, reason)?;
         }
         Ok(has_changed)
     }
@@ -108,7 +111,9 @@ impl Door {
         let path = store.control_socket(session);
         porthole_store::make_parent(&path)?;
         // Those of runs that were killed. One that is new may not be listening yet.
-        for entry in path.with_file_name("").read_dir()?.flatten() {
+        static IS_SWEPT: AtomicBool = AtomicBool::new(false);
+        let is_first = !IS_SWEPT.swap(true, SeqCst);
+        for entry in path.with_file_name("").read_dir()?.take_while(|_| is_first).flatten() {
             let is_old = entry
                 .metadata()
                 .and_then(|it| it.modified())
@@ -122,8 +127,10 @@ impl Door {
             }
         }
         let listener = at(store, session, |path| UnixListener::bind(path))?;
+        let door = Self(path, listener.try_clone()?);
         std::thread::spawn(move || {
-            for stream in listener.incoming().flatten() {
+            while let Some(stream) = porthole_guest::next_caller(&SockRef::from(&listener)) {
+                let stream = UnixStream::from(OwnedFd::from(stream));
                 let mut line = String::new();
                 let _ = stream.set_read_timeout(Some(Duration::from_secs(2)));
                 let _ = BufReader::new((&stream).take(ORDER_BYTES)).read_line(&mut line);
@@ -132,12 +139,13 @@ impl Door {
                 }
             }
         });
-        Ok(Self(path))
+        Ok(door)
     }
 }
 
 impl Drop for Door {
     fn drop(&mut self) {
         let _ = std::fs::remove_file(&self.0);
+        let _ = SockRef::from(&self.1).shutdown(Shutdown::Both);
     }
 }

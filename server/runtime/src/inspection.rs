@@ -28,7 +28,7 @@ pub struct Inspection {
     inspector: Inspector,
     /// Until the model is first needed.
     files: Option<ModelFiles>,
-    model: Option<Model>,
+    model: Option<Arc<Model>>,
     model_time: Duration,
     note: fn(&str),
     /// Whether something could not be looked through, and `note` has said so.

@@ -9,6 +9,7 @@ use porthole_store::Milestone;
 
 use crate::committer::Committer;
 use crate::receipts::Mark;
+use crate::{Commons, Presence};
 
 /// With the sensor's own timer, a row is committed within about 100 ms.
 const COMMIT_EVERY: Duration = Duration::from_millis(60);
@@ -17,6 +18,8 @@ const IDLE_AFTER: Duration = Duration::from_millis(500);
 const LONGEST_SLEEP: Duration = Duration::from_secs(5);
 /// Past this, whoever adds rows waits for a commit, and in the end the workload is paused.
 const PENDING_LIMIT: usize = 32 << 20;
+/// Under a server, whose other sessions wait while a commit is written.
+const SHARED_PENDING_LIMIT: usize = 4 << 20;
 
 #[derive(Default)]
 struct Pending {
@@ -25,17 +28,24 @@ struct Pending {
     mark: Option<Mark>,
     closed: bool,
     is_idle: bool,
+    /// Under a server: when the first of these came, and their bytes in its meter.
+    queued: Option<(Instant, Presence)>,
 }
 
 #[derive(Default)]
 struct Shared {
     pending: Mutex<Pending>,
     changed: Condvar,
+    commons: Option<Arc<Commons>>,
 }
 
 impl Shared {
     fn lock(&self) -> MutexGuard<'_, Pending> {
         self.pending.lock().expect("no holder panics")
+    }
+
+    fn is_full(&self, pending: &Pending) -> bool {
+        pending.bytes >= if self.commons.is_some() { SHARED_PENDING_LIMIT } else { PENDING_LIMIT }
     }
 
     fn sleep_until_rows_come(&self) {
@@ -60,22 +70,24 @@ pub struct Journal {
 
 impl Journal {
     pub fn start(mut committer: Committer) -> Self {
-        let shared = Arc::new(Shared::default());
+        let shared =
+            Arc::new(Shared { commons: committer.writer.commons().cloned(), ..Shared::default() });
         let ours = shared.clone();
         let thread = std::thread::spawn(move || {
             let (mut last_commit, mut is_idle) = (Instant::now(), false);
+            let (commons, mut _busy) = (ours.commons.as_deref(), None);
             loop {
                 if is_idle {
                     ours.sleep_until_rows_come();
                 }
-                let can_wait =
-                    |pending: &mut Pending| !pending.closed && pending.bytes < PENDING_LIMIT;
+                let can_wait = |pending: &mut Pending| !pending.closed && !ours.is_full(pending);
+                let wait = commons.map_or(COMMIT_EVERY, |it| it.pace().max(COMMIT_EVERY));
                 let (mut pending, _) = ours
                     .changed
-                    .wait_timeout_while(ours.lock(), COMMIT_EVERY, can_wait)
+                    .wait_timeout_while(ours.lock(), wait, can_wait)
                     .expect("no holder panics");
                 let (mut rows, closed) = (std::mem::take(&mut pending.rows), pending.closed);
-                let mark = pending.mark.take();
+                let (mark, queued) = (pending.mark.take(), pending.queued.take());
                 pending.bytes = 0;
                 drop(pending);
                 ours.changed.notify_all();
@@ -86,11 +98,16 @@ impl Journal {
                     last_commit = Instant::now();
                 }
                 is_idle = is_judged && last_commit.elapsed() > IDLE_AFTER;
+                _busy =
+                    commons.filter(|_| rows.count() > 0).map(|it| Presence::new(&it.meter.busy, 1));
                 let committed = match (rows.count(), mark) {
                     (_, Some(mark)) => committer.commit_marked(&mut rows, mark),
                     (0, _) => committer.writer.seal_if_due(),
                     _ => committer.commit(&mut rows, Milestone::None),
                 };
+                if let Some((commons, (since, _))) = commons.zip(queued) {
+                    commons.meter.commit_lag.observe(since.elapsed().as_secs_f64());
+                }
                 let committed = committed.and_then(|()| committer.commit_sightings(closed));
                 if closed || committed.is_err() {
                     ours.lock().closed = true;
@@ -120,13 +137,20 @@ impl Journal {
         push: impl FnOnce(&mut Rows, &mut Option<Mark>) -> Result<usize, E>,
     ) -> Option<Result<(), E>> {
         let mut pending = self.shared.lock();
-        if pending.bytes >= PENDING_LIMIT {
+        if self.shared.is_full(&pending) {
             self.shared.changed.notify_all();
-            let is_full = |pending: &mut Pending| !pending.closed && pending.bytes >= PENDING_LIMIT;
+            let is_full = |pending: &mut Pending| !pending.closed && self.shared.is_full(pending);
             pending = self.shared.changed.wait_while(pending, is_full).expect("no holder panics");
         }
-        let Pending { rows, mark, bytes, closed, .. } = &mut *pending;
-        let pushed = (!*closed).then(|| push(rows, mark).map(|added| *bytes += added));
+        let Pending { rows, mark, bytes, closed, queued, .. } = &mut *pending;
+        let count = |added: usize| {
+            *bytes += added;
+            if let Some(commons) = self.shared.commons.as_ref().filter(|_| added > 0) {
+                let first = || (Instant::now(), Presence::new(&commons.meter.queued_bytes, 0));
+                queued.get_or_insert_with(first).1.add(added as i64);
+            }
+        };
+        let pushed = (!*closed).then(|| push(rows, mark).map(count));
         self.shared.wake(&pending);
         pushed
     }

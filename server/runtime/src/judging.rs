@@ -10,6 +10,8 @@ use porthole_rules::{Judge, Judgement, Pack};
 use porthole_schema::{Rows, SessionId, Stamped};
 use porthole_store::Store;
 
+use crate::{Commons, Presence};
+
 /// With this many commits waiting, the next waits too, and in the end the workload is paused.
 const BACKLOG: usize = 32;
 /// Many commits cost the rules little more than one. So they rest this many times as long as they worked.
@@ -20,7 +22,8 @@ const LONGEST_REST: Duration = Duration::from_millis(450);
 const STACK_BYTES: usize = 8 << 20;
 
 pub struct Judging {
-    commits: Option<SyncSender<Stamped>>,
+    commits: Option<SyncSender<(Stamped, Option<Presence>)>>,
+    commons: Option<Arc<Commons>>,
     judgements: Receiver<Judgement>,
     so_far: Judgement,
     is_waiting: Arc<AtomicBool>,
@@ -29,15 +32,16 @@ pub struct Judging {
 impl Judging {
     pub fn start(
         rules: impl FnOnce() -> Arc<Pack> + Send + 'static,
+        commons: Option<Arc<Commons>>,
         store: Store,
         session: SessionId,
         profile: Option<String>,
         respond: impl Fn(&Judgement) + Send + 'static,
     ) -> Self {
         let ((commits, waiting), (judged, judgements)) =
-            (sync_channel::<Stamped>(BACKLOG), channel());
+            (sync_channel::<(Stamped, _)>(BACKLOG), channel());
         let is_waiting = Arc::<AtomicBool>::default();
-        let shared = is_waiting.clone();
+        let (shared, newest) = (is_waiting.clone(), commons.clone());
         let work = move || {
             let mut judge = Judge::new(rules(), session);
             judge.note_broken_rules();
@@ -48,12 +52,13 @@ impl Judging {
                 shared.store(true, SeqCst);
                 waiting.recv().inspect(|_| shared.store(false, SeqCst))
             };
-            while let Ok(first) = await_commit() {
+            while let Ok((first, _)) = await_commit() {
                 rows.extend(first);
                 let more = std::iter::from_fn(|| {
                     waiting.recv_timeout(rest_until.saturating_duration_since(Instant::now())).ok()
                 });
-                rows.extend(more.take(BACKLOG).flatten());
+                rows.extend(more.take(BACKLOG).flat_map(|it| it.0));
+                newest.iter().for_each(|it| judge.switch_to(it.rules()));
                 let start = Instant::now();
                 judge.observe(&std::mem::take(&mut rows));
                 let mut judgement = judge.take(open);
@@ -69,7 +74,13 @@ impl Judging {
             .stack_size(STACK_BYTES)
             .spawn(work)
             .expect("threads can be started");
-        Self { commits: Some(commits), judgements, so_far: Judgement::default(), is_waiting }
+        Self {
+            commits: Some(commits),
+            commons,
+            judgements,
+            so_far: Judgement::default(),
+            is_waiting,
+        }
     }
 
     pub fn is_waiting(&self) -> bool {
@@ -78,7 +89,8 @@ impl Judging {
 
     pub fn observe(&self, rows: Stamped) {
         if let Some(commits) = &self.commits {
-            let _ = commits.send(rows);
+            let _ = commits
+                .send((rows, self.commons.as_ref().map(|it| Presence::new(&it.meter.unjudged, 1))));
         }
     }
 

@@ -2,6 +2,7 @@
 
 mod attach;
 mod committer;
+mod commons;
 mod content;
 mod control;
 mod conversation;
@@ -18,6 +19,7 @@ mod intake;
 mod journal;
 mod judging;
 mod launch;
+mod meter;
 mod naming;
 mod outbox;
 mod output;
@@ -37,18 +39,20 @@ mod vmm;
 mod watchdog;
 
 pub use attach::{Attach, SharedFolder, Target, examine_guest};
+pub use commons::{Commons, Leash};
 pub use control::Response;
 pub use error::Error;
 pub use hook::record_claim;
 pub use import::{Import, Imported};
 pub use input::Feed;
 pub use inspection::{Found, Inspection};
+pub use meter::{Counters, Meter, Presence};
 pub use naming::Naming;
 pub use porthole_ingest::gvisor::configuration as gvisor_configuration;
 pub use recorder::Outcome;
 pub use rerun::{Changes, Rerun};
 pub use run::{GuestOptions, Run};
-pub use user::caller;
+pub use user::{account_name, caller};
 
 /// The exit code when Porthole itself failed.
 pub const FAILED: u8 = 125;

@@ -16,6 +16,7 @@ use porthole_schema::{Origin, Rows, SessionId, now_ns};
 use porthole_store::{Milestone, Store};
 
 use crate::committer::{Committer, masked};
+use crate::commons::{Commons, Pen};
 use crate::control::Door;
 use crate::helm::{self, Signal};
 use crate::hindsight::Hindsight;
@@ -30,6 +31,8 @@ use crate::{Error, Naming};
 
 pub struct Settings<'a> {
     pub store: &'a Store,
+    /// Under a server.
+    pub commons: Option<&'a Arc<Commons>>,
     pub naming: &'a Naming,
     pub policy: Policy,
     pub recording: Recording,
@@ -103,10 +106,14 @@ impl Recorder {
         reader: impl FnOnce() -> Reader + Send + 'static,
     ) -> Result<Self, Error> {
         let Settings { store, note, ref interrupts, .. } = *settings;
-        let (started_at, mut writer) = (now_ns(), store.writer()?);
+        let started_at = now_ns();
+        let mut writer = match settings.commons {
+            Some(commons) => Pen::Shared(commons.clone()),
+            None => Pen::Own(store.writer()?.into()),
+        };
         let (mut first, mut count) = (Vec::new(), 0);
         for (batches, milestone) in masked(secrets, &mut first_row(), Milestone::Start) {
-            first.extend(batches.stamped(&writer.commit_durably(&session, &batches, milestone)?));
+            first.extend(batches.stamped(&writer.commit(&session, &batches, milestone)?));
             count += batches.count;
         }
         let (to_helm, orders) = channel();
@@ -116,6 +123,7 @@ impl Recorder {
         let respond = helm::responder(settings.policy.response.clone(), to_helm.clone());
         let judging = Judging::start(
             rules,
+            settings.commons.cloned(),
             store.clone(),
             session.clone(),
             settings.naming.profile.clone(),

@@ -85,6 +85,7 @@ impl Run {
             self.guest.as_ref().map(|options| self.plan(options, &user, &waiter)).transpose()?;
         let settings = &Settings {
             store: &self.store,
+            commons: None,
             naming: &self.naming,
             policy: self.policy.clone().unwrap_or_default(),
             recording: self.recording,

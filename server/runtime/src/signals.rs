@@ -50,13 +50,17 @@ impl Interrupts {
             if self.over.load(SeqCst) {
                 let _ = signal_hook::low_level::emulate_default_handler(signal);
             }
-            self.asked.store(signal, SeqCst);
-            self.count.fetch_add(1, SeqCst);
-            self.waker.get().into_iter().for_each(|wake| wake());
+            self.ask(signal);
         }
         if self.forwarding.load(SeqCst) {
             outbox.send(ToSensor::Signal(signal));
         }
+    }
+
+    pub fn ask(&self, signal: i32) {
+        self.asked.store(signal, SeqCst);
+        self.count.fetch_add(1, SeqCst);
+        self.waker.get().into_iter().for_each(|wake| wake());
     }
 
     /// Gives the workload's terminal the size of the caller's.

@@ -17,6 +17,10 @@ pub fn caller() -> User {
     user
 }
 
+pub fn account_name(uid: u32) -> String {
+    with_ids(uid, None).name
+}
+
 /// From `USER[:GROUP]`, each a name on this machine or a number.
 pub fn named(text: &str) -> Result<User, Error> {
     let (user, group) =

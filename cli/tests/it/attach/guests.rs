@@ -241,7 +241,7 @@ fn a_host_with_the_guests_kernel_takes_the_taps_programs() {
     lab.compile("load_module.c", "load_module", &[]);
     let script = "for module in $(find modules -type f | sort); do ./load_module $module; done
         for options in --quiet --allow=192.0.2.1:80; do
-            { /opt/porthole --store /tmp/store attach --vsock /tmp/v.sock --tap lo $options 2>&1 & echo $! > /tmp/pid; } | head -n 1
+            { /opt/porthole --store $(mktemp -d) attach --vsock /tmp/v.sock --tap lo $options 2>&1 & echo $! > /tmp/pid; } | head -n 1
             kill -9 $(cat /tmp/pid); sleep 1
         done";
     let said = lab.record(

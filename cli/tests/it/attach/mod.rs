@@ -3,13 +3,13 @@
 mod bundle;
 mod containers;
 mod guests;
-mod image;
-mod machine;
+pub mod image;
+pub mod machine;
 mod parity;
 mod wire;
 
 use std::io::{BufRead, BufReader};
-use std::process::{Child, Stdio};
+use std::process::{Child, Command, Stdio};
 use std::sync::{Arc, Mutex};
 
 use nix::sys::signal::{Signal, kill};
@@ -36,8 +36,11 @@ pub struct Attached {
 impl Attached {
     /// Returns once it is ready.
     pub fn start(lab: &Lab, options: &[&str]) -> Self {
-        let mut child =
-            lab.porthole(&["attach"]).args(options).stderr(Stdio::piped()).spawn().unwrap();
+        Self::until_ready(lab.porthole(&["attach"]).args(options))
+    }
+
+    pub fn until_ready(command: &mut Command) -> Self {
+        let mut child = command.stderr(Stdio::piped()).spawn().unwrap();
         let (stderr, said) =
             (BufReader::new(child.stderr.take().unwrap()), Arc::<Mutex<String>>::default());
         let shared = said.clone();
@@ -63,6 +66,10 @@ impl Attached {
             );
             said.contains(words)
         });
+    }
+
+    pub fn said(&self) -> String {
+        self.said.lock().unwrap().clone()
     }
 
     pub fn signal(&self, signal: Signal) {

@@ -1,4 +1,4 @@
-use crate::column::{EvidenceList, Int, Maybe, Text, Texts};
+use crate::column::{EvidenceList, Flag, Int, Maybe, Text, Texts};
 use crate::table::table;
 
 table! {
@@ -30,6 +30,8 @@ table! {
         attack: Texts,
         /// The rule's MITRE ATLAS techniques.
         atlas: Texts,
+        /// Whether its rule reads content, which `summary` may then quote.
+        quotes_content: Flag,
     }
 }
 
@@ -38,7 +40,7 @@ table! {
     decisions: Decision {
         /// The finding.
         finding_id: Text,
-        /// Who decided: the name of the caller's account.
+        /// Who decided: the name of the caller's account, or of a token's holder.
         actor: Text,
         /// `true-positive`, `false-positive` or `benign`.
         decision: Text,

@@ -16,6 +16,7 @@ pub use record::{Action, Gap, LogEntry, Vmm};
 
 use crate::{Row, Table};
 
+/// A table's place is its number in the feed's messages, so a new one goes last.
 pub const ALL: &[&Table] = &[
     Lifecycle::TABLE,
     Exec::TABLE,

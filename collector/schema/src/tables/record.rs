@@ -50,15 +50,15 @@ table! {
 table! {
     /// Something done to the record. Its `session_id` is `store`, and it never expires.
     actions: Action {
-        /// Who did it: the name of the caller's account.
+        /// Who did it: the name of the caller's account, or of a token's holder.
         actor: Text,
-        /// `freeze`, `thaw`, `kill`, `export`, `reveal`, `hold`, `release`, `erase`, `expire`, `retention`, `key_rotate`, `baseline`, `exception_add` or `exception_revoke`.
+        /// `freeze`, `thaw`, `kill`, `export`, `reveal`, `hold`, `release`, `erase`, `expire`, `retention`, `key_rotate`, `baseline`, `exception_add`, `exception_revoke`, `token_create` or `token_revoke`; under `serve` also `query`, `command`, `subscribe` or `rules`.
         action: Text,
-        /// A session's id, the new public key, a rule's id, or `store`. NULL for an export that had no session.
+        /// A session's id, the new public key, a rule's or a token's id, or `store`. NULL for an export that had no session.
         target: Maybe<Text>,
         /// Why, in the actor's words.
         reason: Maybe<Text>,
-        /// What was exported, revealed or has expired, the new retention, the old key, or the revoked exception's id.
+        /// What was exported, revealed or has expired, the new retention, the old key, the revoked exception's id, a token's terms, the query or command, or the rules that changed.
         detail: Maybe<Text>,
         /// `exception_add`: what it is narrowed to.
         scope: Labels,

@@ -1,7 +1,7 @@
 //! Holds and erasure. The tombstone comes first, so an erasure that dies is finished by recovery.
 
 use std::collections::BTreeSet;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use porthole_ledger::{Body, Kind, Mark};
 use porthole_schema::SessionId;
@@ -15,6 +15,8 @@ use crate::{DataFile, Error, Keeper, Result, Store, placing, recovery};
 
 /// How long a query that began earlier may keep erased rows on the disk.
 const READERS_PATIENCE: Duration = Duration::from_secs(10);
+
+const WRITERS_PATIENCE: Duration = Duration::from_secs(if cfg!(test) { 0 } else { 30 });
 
 #[derive(Default)]
 pub struct Erasure {
@@ -46,6 +48,7 @@ impl Keeper<'_> {
 
     /// Erases those that are neither on hold nor running. One that is erased already counts too.
     pub fn erase(&self, sessions: &BTreeSet<SessionId>, reason: &str) -> Result<Erasure> {
+        await_flush_of(self.store, sessions)?;
         self.store.even_if_full(|lease, catalogue| {
             let mut transaction = Transaction::begin(self.store, catalogue)?;
             let running = being_recorded(self.store, transaction.state());
@@ -85,6 +88,28 @@ impl Keeper<'_> {
             Ok(outcome)
         })
     }
+}
+
+/// A writer that serves many sessions keeps the rows of ended ones in its log, until it is asked to flush that.
+fn await_flush_of(store: &Store, sessions: &BTreeSet<SessionId>) -> Result<()> {
+    let (start, mut catalogue) = (Instant::now(), Catalogue::default());
+    while store.exists()? && start.elapsed() < WRITERS_PATIENCE {
+        let lock = store.lock()?;
+        catalogue.catch_up(store)?;
+        let state = &catalogue.state;
+        let has_ended = |id| state.sessions.get(id).is_some_and(|it| it.has_ended());
+        let logs =
+            state.logs.iter().filter(|(_, log)| log.sessions.intersection(sessions).any(has_ended));
+        let living =
+            Vec::from_iter(logs.map(|it| &it.0.writer).filter(|it| store.take_over(it).is_none()));
+        if living.is_empty() {
+            break;
+        }
+        living.into_iter().for_each(|writer| store.ask_to_flush(writer));
+        drop(lock);
+        std::thread::sleep(Duration::from_millis(500));
+    }
+    Ok(())
 }
 
 /// The sessions that a living writer has open, or has bytes of. The caller holds the lock.

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::erase::{being_recorded, forget, remove_every_trace};
 use crate::file::Part;
 use crate::keeper::Deed;
-use crate::state::{State, Step};
+use crate::state::{Passing, State, Step};
 use crate::transaction::Transaction;
 use crate::{Error, Keeper, Result, Store, Trusted, Verdict};
 
@@ -33,6 +33,8 @@ pub struct Expiry {
     pub whole: bool,
     /// The number of rows, and the `seq` that they reach to.
     pub tables: BTreeMap<String, (u64, i64)>,
+    /// The last commit that has any of them.
+    positions: BTreeMap<String, i64>,
 }
 
 impl Expiry {
@@ -58,17 +60,8 @@ impl Retention {
             present.for_each(|part| add(&part.session, &file.table, (part.clone(), true)));
         }
         for commit in state.logged() {
-            let (first_seq, last_seq, recorded_until) =
-                (commit.first_seq, commit.last_seq, commit.recorded_at);
             for section in &commit.sections {
-                let part = Part {
-                    session: commit.session.clone(),
-                    first_seq,
-                    last_seq,
-                    rows: section.rows,
-                    recorded_until,
-                };
-                add(&commit.session, &section.table, (part, false));
+                add(&commit.session, &section.table, (commit.part(section), false));
             }
         }
         let (running, mut due) = (being_recorded(store, state), Vec::new());
@@ -80,21 +73,26 @@ impl Retention {
                     parts.iter().all(|it| self.is_past(table, it.0.recorded_until, now))
                 });
             by_table.retain(|table, _| whole || !KEPT_WITH_THE_SESSION.contains(table));
-            let mut tables = BTreeMap::new();
+            let (mut tables, mut positions) = (BTreeMap::new(), BTreeMap::new());
             for (table, mut parts) in by_table {
                 parts.sort_by_key(|(part, _)| part.first_seq);
                 let goes = |(part, sealed): &&(Part, bool)| {
                     whole || (*sealed && self.is_past(table, part.recorded_until, now))
                 };
-                let gone =
-                    parts.iter().take_while(goes).map(|(part, _)| (part.rows, part.last_seq));
-                tables.extend(
-                    gone.reduce(|sum, next| (sum.0 + next.0, next.1))
-                        .map(|it| (table.to_owned(), it)),
-                );
+                let gone = Vec::from_iter(parts.iter().take_while(goes).map(|it| &it.0));
+                let Some(last) = gone.last() else { continue };
+                tables
+                    .insert(table.to_owned(), (gone.iter().map(|it| it.rows).sum(), last.last_seq));
+                positions.insert(table.to_owned(), last.positions.last);
             }
             if !tables.is_empty() {
-                due.push(Expiry { session: id.clone(), held: session.held, whole, tables });
+                due.push(Expiry {
+                    session: id.clone(),
+                    held: session.held,
+                    whole,
+                    tables,
+                    positions,
+                });
             }
         }
         due
@@ -140,7 +138,7 @@ impl Store {
         if !self.exists()? {
             return Ok(Default::default());
         }
-        self.recover_if_possible()?;
+        self.recover()?;
         let _lock = self.lock()?;
         let state = crate::catalogue::Catalogue::read(self)?.state;
         Ok((state.retention.clone(), state.retention.due(self, &state, now_ns())))
@@ -202,8 +200,15 @@ impl Keeper<'_> {
 
 fn tombstone(
     transaction: &mut Transaction,
-    Expiry { session, whole, tables, .. }: &Expiry,
+    Expiry { session, whole, tables, positions, .. }: &Expiry,
 ) -> Deed {
+    let at = transaction.state().last_position + 1;
+    for (table, &through) in positions {
+        let covers = |it: &Passing| it.at == at && it.table == *table && it.through >= through;
+        if !transaction.state().passings.iter().any(covers) {
+            transaction.apply(Step::Passed(Passing { table: table.clone(), through, at }));
+        }
+    }
     if *whole {
         forget(transaction, session);
         return Deed {

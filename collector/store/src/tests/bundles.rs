@@ -147,6 +147,7 @@ fn a_ledger_that_the_key_holder_rewrote_fails_against_a_kept_checkpoint() {
     let (_folder, store) = new_store();
     record(&store, 2);
     let kept = Trusted {
+        max_age: None,
         checkpoint: Checkpoint::parse(&store.checkpoint().unwrap()).ok(),
         ..Trusted::default()
     };

@@ -55,6 +55,7 @@ impl<R: BufRead> Ledger<'_, R> {
             None => {}
         }
         self.check_growth(trusted.checkpoint.as_ref(), then, size, verdict);
+        check_pulses(&history, trusted, verdict);
         Some(history)
     }
 
@@ -121,5 +122,36 @@ impl<R: BufRead> Ledger<'_, R> {
                 None => verdict.fault("the bundle does not reach back to the given checkpoint; export it again with --checkpoint"),
             }
         }
+    }
+}
+
+/// A copy that is older than its last promise looks the same as one that was cut, so only `max_age` makes that a fault.
+fn check_pulses(history: &History, trusted: &Trusted, verdict: &mut Verdict) {
+    const SILENCES_NAMED: usize = 5;
+    let now = porthole_schema::now_ns();
+    for &(from, to) in history.silences.iter().rev().take(SILENCES_NAMED) {
+        let (from, to) = (time_text(from), time_text(to));
+        verdict.unproven.push(format!(
+            "that anything was watched from {from} to {to}: `serve` fell silent without stopping"
+        ));
+    }
+    if let Some(more @ 1..) = history.silences.len().checked_sub(SILENCES_NAMED) {
+        verdict.unproven.push(format!("the same, for {more} earlier silences"));
+    }
+    if let Some(due) = history.promised.filter(|due| *due < now) {
+        verdict.unproven.push(format!(
+            "that this is the end: `serve` promised another entry by {}, so the tail was cut off, `serve` has died, or this is a copy",
+            time_text(due)
+        ));
+    }
+    let Some(max_age) = trusted.max_age else { return };
+    let age = humantime::format_duration(max_age);
+    match history.last_time() {
+        Some(last) if i128::from(now) - i128::from(last) <= max_age.as_nanos() as i128 => {
+            verdict.proven.push(format!("the last entry is no older than {age}"))
+        }
+        _ => verdict.fault(format!(
+            "nothing was signed in the last {age}: the tail was cut off, or `serve` is not running"
+        )),
     }
 }

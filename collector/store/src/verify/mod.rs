@@ -19,6 +19,8 @@ pub struct Trusted {
     pub key: Option<PublicKey>,
     pub checkpoint: Option<Checkpoint>,
     pub roster: Option<Roster>,
+    /// How long ago the last entry may have been signed.
+    pub max_age: Option<std::time::Duration>,
 }
 
 /// Its text may hold anything that the record's author chose.

@@ -11,7 +11,7 @@ use porthole_ledger::{Digest, History, Life, RowHasher, Seal, TableSeal};
 use porthole_schema::{SessionId, tables};
 
 use super::{Verdict, counted};
-use crate::file::Part;
+use crate::file::{Part, Positions};
 use crate::{DataFile, Stored, parquet_io};
 
 /// Both are far beyond any file that Porthole writes.
@@ -200,6 +200,8 @@ impl Reading<'_, '_> {
             .values();
         let times =
             column("recorded_at").and_then(|it| it.as_primitive_opt::<TimestampNanosecondType>());
+        let positions = column("position").and_then(|it| it.as_primitive_opt::<Int64Type>());
+        let position = |row| positions.map_or(0, |it| it.value(row));
         let mut start = 0;
         while start < batch.num_rows() {
             let (id, seq) = (ids.value(start), seqs[start]);
@@ -224,7 +226,14 @@ impl Reading<'_, '_> {
             }
             let (part, _, hasher) = self.open.get_or_insert_with(|| {
                 (
-                    Part { session: id.into(), first_seq, last_seq, rows: 0, recorded_until: 0 },
+                    Part {
+                        session: id.into(),
+                        first_seq,
+                        last_seq,
+                        rows: 0,
+                        recorded_until: 0,
+                        positions: Positions::at(position(start)),
+                    },
                     salt,
                     RowHasher::default(),
                 )
@@ -233,6 +242,7 @@ impl Reading<'_, '_> {
             start += rows;
             part.rows += rows as u64;
             part.recorded_until = times.map_or(0, |times| times.value(start - 1));
+            part.positions.last = position(start - 1);
         }
         Ok(())
     }
@@ -251,7 +261,7 @@ impl Reading<'_, '_> {
     fn close_part(&mut self) {
         if let Some((part, salt, hasher)) = self.open.take() {
             self.found.digests.push(hasher.finish(&salt).digest);
-            self.found.file.parts.push(part);
+            self.found.file.push(part);
         }
     }
 }

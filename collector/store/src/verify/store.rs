@@ -30,7 +30,7 @@ impl Store {
     fn check(&self, trusted: &Trusted, verdict: &mut Verdict) -> Result<()> {
         if !self.exists()? {
             let nothing = format!("nothing has been recorded in {}", self.root.display());
-            if let Trusted { key: None, checkpoint: None, roster: None } = trusted {
+            if let Trusted { key: None, checkpoint: None, roster: None, max_age: None } = trusted {
                 return Err(Error::Request(nothing));
             }
             verdict.fault(nothing);
@@ -179,8 +179,8 @@ fn check_files(
         let listed = &stored.file;
         if !history.files.contains(&file.digest) {
             verdict.fault(stored.damaged("it is not a file that was sealed"));
-        } else if (file.bytes, &file.sums, &file.parts)
-            != (listed.bytes, &listed.sums, &listed.parts)
+        } else if (file.bytes, &file.sums, &file.parts, file.positions)
+            != (listed.bytes, &listed.sums, &listed.parts, listed.positions)
             || !file.path.starts_with(&format!("tables/{}/", file.table))
         {
             verdict.fault(stored.damaged("it is not the file that the catalogue describes"));

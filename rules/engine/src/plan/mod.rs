@@ -56,6 +56,23 @@ pub struct Plan {
     pub query: Query,
 }
 
+impl Plan {
+    /// Hits that one plan has kept fit another only if this is the same.
+    pub fn shape(&self) -> Vec<(&'static str, Vec<usize>)> {
+        self.steps.iter().map(|step| (step.table.name, step.kept.clone())).collect()
+    }
+
+    /// Whether content can reach what its query gives.
+    pub fn reads_content(&self) -> bool {
+        self.steps.iter().any(|Step { table, kept, .. }| {
+            table
+                .columns()
+                .enumerate()
+                .any(|(index, it)| kept.contains(&index) && table.is_content(it.name))
+        })
+    }
+}
+
 pub struct Planner {
     state: Arc<SessionState>,
 }

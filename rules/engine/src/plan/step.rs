@@ -28,7 +28,7 @@ pub struct Step {
     tested: Vec<usize>,
     /// The cheap ones first. Each sees only the rows that have passed so far.
     conditions: Vec<Arc<dyn PhysicalExpr>>,
-    kept: Vec<usize>,
+    pub(super) kept: Vec<usize>,
 }
 
 impl Step {

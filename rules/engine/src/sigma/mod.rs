@@ -63,6 +63,7 @@ macro_rules! rule_of {
         };
         match $sql {
             Ok::<String, Refusal>(sql) => Ok(Rule {
+                reads_content: false,
                 id: id.clone(),
                 version: crate::digest(&[file.text.trim_end(), &sql]),
                 title: it.title.clone(),

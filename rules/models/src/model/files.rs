@@ -2,13 +2,13 @@
 
 use std::io::{Read, Write};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use sha2::{Digest, Sha256};
 use ureq::tls::{RootCerts, TlsConfig};
 
-use super::ModelError;
+use super::{Model, ModelError};
 
 const NAME: &str = "all-MiniLM-L6-v2";
 const HUB: &str = "https://huggingface.co";
@@ -25,6 +25,8 @@ pub struct ModelFiles {
     paths: [PathBuf; 2],
     /// Whether the user named them. Those are never fetched.
     pub is_given: bool,
+    /// Copies share it, so that a host's sessions need only one.
+    pub(super) loaded: Arc<Mutex<Option<Arc<Model>>>>,
 }
 
 fn checked(source: impl Read, digest: &str) -> Result<Vec<u8>, String> {
@@ -38,13 +40,21 @@ fn checked(source: impl Read, digest: &str) -> Result<Vec<u8>, String> {
 
 impl ModelFiles {
     pub fn cached_in(cache: &Path) -> Self {
-        Self { paths: FILES.map(|it| cache.join("models").join(NAME).join(it.0)), is_given: false }
+        Self {
+            paths: FILES.map(|it| cache.join("models").join(NAME).join(it.0)),
+            is_given: false,
+            loaded: Arc::default(),
+        }
     }
 
     /// `path` is their folder, or the weights with the tokenizer beside them.
     pub fn given(path: &Path) -> Self {
         let weights = if path.is_dir() { path.join(FILES[0].0) } else { path.to_owned() };
-        Self { paths: [weights.clone(), weights.with_file_name(FILES[1].0)], is_given: true }
+        Self {
+            paths: [weights.clone(), weights.with_file_name(FILES[1].0)],
+            is_given: true,
+            loaded: Arc::default(),
+        }
     }
 
     pub fn weights(&self) -> &Path {

@@ -4,6 +4,7 @@ mod encoder;
 mod files;
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use tokenizers::Tokenizer;
 
@@ -40,11 +41,15 @@ impl From<candle_core::Error> for ModelError {
 }
 
 impl Model {
-    pub fn load(files: &ModelFiles) -> Result<Self, ModelError> {
+    pub fn load(files: &ModelFiles) -> Result<Arc<Self>, ModelError> {
+        let mut loaded = files.loaded.lock().expect("no holder panics");
+        if let Some(model) = &*loaded {
+            return Ok(model.clone());
+        }
         let [weights, tokenizer] = files.read()?;
         let mut tokenizer = Tokenizer::from_bytes(tokenizer).map_err(ModelError::Failed)?;
         tokenizer.with_padding(None);
-        Ok(Self { tokenizer, encoder: Encoder::new(weights)? })
+        Ok(loaded.insert(Arc::new(Self { tokenizer, encoder: Encoder::new(weights)? })).clone())
     }
 
     pub fn embed<'a>(

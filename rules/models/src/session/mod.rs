@@ -30,7 +30,7 @@ impl Reader {
     /// `model` is loaded already, or is loaded from `files` when it is needed. It works for at most `budget`.
     pub fn new(
         inspector: Inspector,
-        model: Option<Model>,
+        model: Option<Arc<Model>>,
         files: ModelFiles,
         budget: Duration,
         keys: Arc<Keys>,

@@ -1,6 +1,7 @@
 //! Spends a session's budget for the model.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::lanes::Place;
@@ -15,7 +16,7 @@ const INBOUND_SHARE: f64 = 0.25;
 pub struct Thinker {
     /// Its files, until they are needed.
     files: Option<ModelFiles>,
-    model: Option<Model>,
+    model: Option<Arc<Model>>,
     budget: Duration,
     /// Outbound, then inbound.
     queues: [Queue; 2],
@@ -31,7 +32,7 @@ struct Queue {
 }
 
 impl Thinker {
-    pub fn new(model: Option<Model>, files: ModelFiles, budget: Duration) -> Self {
+    pub fn new(model: Option<Arc<Model>>, files: ModelFiles, budget: Duration) -> Self {
         Self { files: model.is_none().then_some(files), model, budget, queues: Default::default() }
     }
 

@@ -19,9 +19,10 @@ use porthole_store::Store;
 
 use crate::outbox::Outbox;
 use crate::signals::Interrupts;
-use crate::{Error, Naming, Outcome};
+use crate::{Commons, Error, Leash, Naming, Outcome};
 pub use guest::examine_guest;
 
+#[derive(Clone)]
 pub struct Attach {
     pub store: Store,
     pub target: Target,
@@ -35,8 +36,11 @@ pub struct Attach {
     pub policy: Option<Policy>,
     pub protected: Vec<PathBuf>,
     pub model: ModelFiles,
+    /// What was asked for and is not watched. Each session has it as a gap.
+    pub shortfall: Option<String>,
 }
 
+#[derive(Clone)]
 pub enum Target {
     Guest(Channel),
     Cgroup(PathBuf),
@@ -50,13 +54,12 @@ pub struct SharedFolder {
     pub inside: PathBuf,
 }
 
-type LazyPack = LazyLock<Arc<Pack>, Box<dyn FnOnce() -> Arc<Pack> + Send>>;
-
 /// What all of one command's sessions share.
 struct Attachment<'a> {
     options: &'a Attach,
-    rules: Arc<LazyPack>,
+    rules: Arc<dyn Fn() -> Arc<Pack> + Send + Sync>,
     interrupts: Arc<Interrupts>,
+    server: Option<(&'a Arc<Commons>, &'a Leash)>,
     ready: &'a (dyn Fn(&str) + Sync),
     report: &'a (dyn Fn(Outcome) + Sync),
     note: fn(&str),
@@ -72,15 +75,35 @@ impl Attach {
         report: &(dyn Fn(Outcome) + Sync),
         note: fn(&str),
     ) -> Result<(), Error> {
-        self.check()?;
-        let attachment = Attachment {
+        let rules = LazyLock::new(|| Arc::new(rules()));
+        let rules = Arc::new(move || Arc::clone(&rules));
+        let interrupts = Interrupts::listen(Outbox::new().0, false)?;
+        self.follow(&Attachment {
             options: self,
-            rules: Arc::new(LazyLock::new(Box::new(|| rules().into()))),
-            interrupts: Interrupts::listen(Outbox::new().0, false)?,
+            rules,
+            interrupts,
+            server: None,
             ready,
             report,
             note,
-        };
+        })
+    }
+
+    /// As [`Self::record`], for one of a server's sandboxes, on a thread of its own.
+    pub fn record_among(
+        &self,
+        (commons, leash): (&Arc<Commons>, &Leash),
+        ready: &(dyn Fn(&str) + Sync),
+        report: &(dyn Fn(Outcome) + Sync),
+        note: fn(&str),
+    ) -> Result<(), Error> {
+        let (shared, interrupts) = (commons.clone(), leash.interrupts.clone());
+        let (rules, server) = (Arc::new(move || shared.rules()), Some((commons, leash)));
+        self.follow(&Attachment { options: self, rules, interrupts, server, ready, report, note })
+    }
+
+    fn follow(&self, attachment: &Attachment) -> Result<(), Error> {
+        self.check()?;
         match &self.target {
             Target::Guest(channel) => attachment.follow_guest(channel),
             Target::Cgroup(folder) => attachment.follow_container(folder),

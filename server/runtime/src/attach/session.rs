@@ -12,7 +12,7 @@ use porthole_abi::wire::Capture;
 use porthole_detect::Keys;
 use porthole_guest::Channel;
 use porthole_network::Network;
-use porthole_schema::tables::Lifecycle;
+use porthole_schema::tables::{Gap, Lifecycle};
 use porthole_schema::{Origin, Rows, SessionId, text};
 
 use super::{Attach, Attachment, Target};
@@ -115,6 +115,12 @@ impl Attach {
             .labels
             .extend(container.filter(|_| is_free).map(|name| ("container".to_owned(), name)));
         naming.start(Origin::host_now(), start, &mut rows);
+        if let Some(reason) = &self.shortfall {
+            rows.push(
+                Origin::host_now(),
+                Gap { kind: "unwatched", reason, source: "recorder", ..Gap::default() },
+            );
+        }
         rows
     }
 }
@@ -139,6 +145,7 @@ impl Attachment<'_> {
         let inside = options.workspace.as_ref().map(|it| it.inside.as_os_str().as_bytes());
         let settings = &Settings {
             store: &options.store,
+            commons: self.server.map(|it| it.0),
             naming: &options.naming,
             policy: options.policy.clone().unwrap_or_default(),
             recording: options.recording,
@@ -162,9 +169,12 @@ impl Attachment<'_> {
             session.clone(),
             &secrets,
             || options.first_row(outside.container),
-            move || Arc::clone(&**rules),
+            move || rules(),
             reader,
         )?;
+        self.server
+            .iter()
+            .for_each(|it| *it.1.session.lock().expect("no holder panics") = Some(session.clone()));
         let mut versions = Versions::start(
             settings,
             true,

@@ -1,0 +1,37 @@
+//! Which columns hold what a workload read or said, and rows without that.
+
+use arrow::array::{ArrayRef, AsArray, RecordBatch, new_null_array};
+use arrow::compute::kernels::zip::zip;
+use arrow::datatypes::FieldRef;
+
+use crate::Table;
+
+const CONTENT: [(&str, &[&str]); 7] = [
+    ("lifecycle", &["environment"]),
+    ("io", &["text"]),
+    ("messages", &["text", "reasoning"]),
+    ("calls", &["text"]),
+    ("tools", &["description", "schema"]),
+    ("sightings", &["escrow", "excerpt", "source_excerpt"]),
+    ("logs", &["text"]),
+];
+
+impl Table {
+    pub fn is_content(&self, column: &str) -> bool {
+        CONTENT.iter().any(|(table, columns)| *table == self.name && columns.contains(&column))
+    }
+
+    /// The batch has every column. A finding that may quote content has its title for a summary.
+    pub fn without_content(&self, batch: &RecordBatch) -> RecordBatch {
+        let shown = |(field, column): (&FieldRef, &ArrayRef)| match field.name().as_str() {
+            "summary" if self.name == "findings" => {
+                zip(batch["quotes_content"].as_boolean(), &batch["title"], column)
+                    .expect("both are text")
+            }
+            name if self.is_content(name) => new_null_array(field.data_type(), column.len()),
+            _ => column.clone(),
+        };
+        let columns = batch.schema_ref().fields().iter().zip(batch.columns()).map(shown);
+        RecordBatch::try_new(batch.schema(), columns.collect()).expect("every field is nullable")
+    }
+}

@@ -1,0 +1,161 @@
+//! Starts a worker, passes on what it writes, and ends it when its time, its caller or its token has gone.
+
+use std::io;
+use std::os::fd::OwnedFd;
+use std::os::unix::process::ExitStatusExt;
+use std::process::{Child, Stdio};
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::{Bytes, BytesMut};
+use porthole_runtime::Presence;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::unix::pipe;
+use tokio::sync::{Semaphore, mpsc};
+use tokio_stream::wrappers::ReceiverStream;
+use tonic::Status;
+
+use super::{Job, OUT_OF_MEMORY, SUBCOMMAND, Task};
+use crate::access::Token;
+use crate::server::Server;
+
+const PIECE_BYTES: usize = 256 << 10;
+const RECHECK_EVERY: Duration = Duration::from_secs(1);
+
+pub enum Piece {
+    Stdout(Bytes),
+    Stderr(Bytes),
+    Exit(u8),
+}
+
+type Pieces = mpsc::Sender<Result<Piece, Status>>;
+
+/// Commands, which can follow a session for an hour, keep no query waiting.
+pub struct Workers {
+    queries: Semaphore,
+    commands: Semaphore,
+}
+
+/// It is killed when this is dropped.
+struct Running(Option<(Child, tempfile::TempDir)>);
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        if let Some((mut child, folder)) = self.0.take() {
+            let _ = child.kill();
+            std::thread::spawn(move || drop((child.wait(), folder)));
+        }
+    }
+}
+
+impl Workers {
+    pub fn new(at_once: usize) -> Self {
+        Self { queries: Semaphore::new(at_once), commands: Semaphore::new(at_once) }
+    }
+
+    /// The last piece is its exit code, or an error.
+    pub fn start(
+        server: Arc<Server>,
+        token: Token,
+        task: Task,
+        request: Vec<u8>,
+    ) -> ReceiverStream<Result<Piece, Status>> {
+        let (settings, (pieces, stream)) = (server.settings(), mpsc::channel(2));
+        let (limit, key) = if task == Task::Command {
+            (settings.command_time, "command_time")
+        } else {
+            (settings.query_time, "time")
+        };
+        let job = Job {
+            token,
+            rules: crate::reload::filled(&settings.rules),
+            memory: settings.query_memory,
+            task,
+        };
+        tokio::spawn(async move {
+            let withdrawn = async {
+                loop {
+                    tokio::time::sleep(RECHECK_EVERY).await;
+                    server.tokens.recheck(&job.token)?;
+                }
+            };
+            let ended = tokio::select! {
+                ended = run(&server, &job, request, &pieces) => ended.map(Piece::Exit),
+                refusal = withdrawn => refusal,
+                () = pieces.closed() => return,
+                () = tokio::time::sleep(limit) => Err(Status::deadline_exceeded(format!(
+                    "it was stopped after {}, which is the server's `{key}` in [queries]",
+                    humantime::format_duration(limit)
+                ))),
+            };
+            let _ = pieces.send(ended).await;
+        });
+        stream.into()
+    }
+}
+
+async fn pass_on(
+    output: Option<impl Into<OwnedFd>>,
+    piece: fn(Bytes) -> Piece,
+    pieces: &Pieces,
+) -> io::Result<()> {
+    let (mut output, mut buffer) =
+        (pipe::Receiver::from_owned_fd(output.expect("it is piped").into())?, BytesMut::new());
+    loop {
+        buffer.reserve(PIECE_BYTES);
+        if output.read_buf(&mut buffer).await? == 0
+            || pieces.send(Ok(piece(buffer.split().freeze()))).await.is_err()
+        {
+            return Ok(());
+        }
+    }
+}
+
+async fn run(server: &Server, job: &Job, request: Vec<u8>, pieces: &Pieces) -> Result<u8, Status> {
+    let waiting = Presence::new(&server.gauges.waiting_workers, 1);
+    let _turn =
+        if job.task == Task::Command { &server.workers.commands } else { &server.workers.queries }
+            .acquire()
+            .await;
+    drop(waiting);
+    let (_counted, folder) = (Presence::new(&server.gauges.workers, 1), tempfile::tempdir()?);
+    let mut command = porthole_confine::helper(SUBCOMMAND);
+    command.arg("--store").arg(server.store.root()).current_dir(&folder);
+    command.envs(
+        std::env::vars_os()
+            .filter(|it| it.0 == "HOME" || it.0.as_encoded_bytes().starts_with(b"XDG_")),
+    );
+    // Each arena, and each thread's stack, counts against the limit on memory.
+    command.env("TMPDIR", folder.path()).env("MALLOC_ARENA_MAX", "4");
+    command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    let mut running = Running(Some((porthole_confine::spawn_bound(command)?, folder)));
+    let (child, _) = running.0.as_mut().expect("it was just started");
+
+    let mut input = pipe::Sender::from_owned_fd(child.stdin.take().expect("it is piped").into())?;
+    let line = serde_json::to_vec(job).map_err(io::Error::other)?;
+    input.write_all(&[&line[..], b"\n", &request].concat()).await?;
+    drop((input, request));
+    tokio::try_join!(
+        pass_on(child.stdout.take(), Piece::Stdout, pieces),
+        pass_on(child.stderr.take(), Piece::Stderr, pieces)
+    )?;
+    let status = loop {
+        match child.try_wait()? {
+            Some(status) => break status,
+            None => tokio::time::sleep(Duration::from_millis(1)).await,
+        }
+    };
+    match status.code().map(|it| it as u8) {
+        Some(code) if code != OUT_OF_MEMORY => Ok(code),
+        _ if status.signal().is_some_and(|it| {
+            ![signal_hook::consts::SIGABRT, signal_hook::consts::SIGKILL].contains(&it)
+        }) =>
+        {
+            Err(Status::internal(format!("it ended with {status}")))
+        }
+        _ => Err(Status::resource_exhausted(format!(
+            "it needed more than {} MiB, which is the server's `memory` in [queries]",
+            job.memory >> 20
+        ))),
+    }
+}

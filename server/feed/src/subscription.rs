@@ -1,0 +1,114 @@
+//! One reader's way through the store. It holds nothing of the store between pages, so it can be as slow as it likes.
+
+use std::sync::Arc;
+
+use porthole_store::{Positions, Tail, View};
+
+use crate::api::SubscribeRequest;
+use crate::api::subscribe_request::Start;
+use crate::cursor::Cursor;
+use crate::event::Form;
+use crate::filter::Filter;
+use crate::window::{Sessions, Window};
+use crate::{Error, Page, known, nanoseconds};
+
+const WINDOW_BYTES: usize = if cfg!(test) { 16 << 10 } else { 64 << 20 };
+
+pub struct Subscription {
+    tail: Arc<Tail>,
+    filter: Filter,
+    form: Form,
+    sessions: Sessions,
+    cursor: Cursor,
+    /// The last commit to give.
+    end: i64,
+    /// With its last commit.
+    window: Option<(Window, i64)>,
+    /// How many commits the next window may have.
+    span: i64,
+}
+
+impl Subscription {
+    pub fn open(tail: Arc<Tail>, request: &SubscribeRequest, allowed: View) -> Result<Self, Error> {
+        let (filter, front) = (Filter::new(request, allowed)?, tail.front()?);
+        let mut cursor = match (request.cursor.trim(), request.start) {
+            ("", None | Some(Start::FromNow(false))) => Cursor::after_commit(0, &front),
+            ("", Some(Start::FromNow(true))) => Cursor::after_commit(front.position, &front),
+            ("", Some(Start::Since(time))) => {
+                let first = tail.first_since(nanoseconds(time))?;
+                Cursor::after_commit(
+                    first.map_or(front.position, |it| front.position.min(it.0 - 1)),
+                    &front,
+                )
+            }
+            (text, _) => Cursor::parse(text, &front)?,
+        };
+        if request.skip_expired {
+            cursor.seen = front.position;
+        }
+        cursor.check_retention(&front, &filter)?;
+        Ok(Self {
+            form: Form::new(known("format", request.format)?, request.uncut, &front),
+            end: if request.follow { i64::MAX } else { front.position },
+            tail,
+            filter,
+            sessions: Sessions::default(),
+            cursor,
+            window: None,
+            span: 256,
+        })
+    }
+
+    pub fn cursor(&self) -> String {
+        self.cursor.text()
+    }
+
+    /// The first commit that it has yet to give.
+    pub fn next_commit(&self) -> i64 {
+        self.cursor.next_commit()
+    }
+
+    /// `None` when it has given all that there is so far. A page may have no event, and only move the cursor.
+    pub fn next_page(&mut self) -> Result<Option<Page>, Error> {
+        if self.window.is_none() {
+            self.window = self.read()?;
+        }
+        let Some((window, last)) = &mut self.window else { return Ok(None) };
+        let (events, stopped_at) = window.take_page(&self.form);
+        self.cursor.after = stopped_at.unwrap_or((*last, i64::MAX));
+        self.window.take_if(|_| stopped_at.is_none());
+        Ok(Some(Page { cursor: self.cursor.text(), events }))
+    }
+
+    fn read(&mut self) -> Result<Option<(Window, i64)>, Error> {
+        let (first, end) = (self.cursor.next_commit(), self.end.min(self.tail.front()?.position));
+        if first > end {
+            return Ok(None);
+        }
+        loop {
+            let last = end.min(first + self.span - 1);
+            let Some((rows, bytes)) =
+                self.tail.rows(Positions { first, last }, &self.filter.tables, WINDOW_BYTES)?
+            else {
+                self.span = ((last - first + 1) / 3).max(1);
+                continue;
+            };
+            if last < end && bytes < WINDOW_BYTES / 3 {
+                self.span *= if bytes < WINDOW_BYTES / 32 { 8 } else { 2 };
+            }
+            let window = Window::new(
+                &self.tail,
+                rows,
+                &self.filter,
+                &mut self.sessions,
+                self.cursor.after,
+                last,
+            )?;
+            // After the rows are read, so that none can have gone unnoticed.
+            let front = self.tail.front()?;
+            self.cursor.check_retention(&front, &self.filter)?;
+            self.cursor.seen = front.position;
+            return Ok(Some((window, last)));
+        }
+    }
+}
