@@ -48,7 +48,8 @@ fn a_local_record_equals_the_kernels_answers() {
     let script = format!(
         "mkdir work && ./generator \"$(pwd -P)/work\" {seed} {operations} && mv work/log log"
     );
-    lab.record(&["--local"], &script);
+    // Its files are gone before their versions can be read, which would be gaps.
+    lab.record(&["--local", "--ignore=work/"], &script);
     compare(&lab, operations, false);
 }
 
