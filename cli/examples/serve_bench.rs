@@ -256,12 +256,15 @@ fn throughput(server: &Server) -> Result<()> {
     }
     let peer = rows as f64 / start.elapsed().as_secs_f64();
     println!(
-        "\nThose {rows} events to one subscriber, which decodes each\n  {:<34} {peer:>9.0} a second",
+        "\nThose {rows} events to one subscriber\n  {:<34} {peer:>9.0} a second",
         "the parquet crate, only reading"
     );
-    for (name, format) in
-        [("protobuf", Format::Protobuf), ("JSON", Format::Json), ("OCSF", Format::Ocsf)]
-    {
+    for (name, format, decodes) in [
+        ("protobuf", Format::Protobuf, false),
+        ("protobuf, each decoded by prost", Format::Protobuf, true),
+        ("JSON", Format::Json, false),
+        ("OCSF", Format::Ocsf, false),
+    ] {
         let (start, mut events, mut bytes) = (Instant::now(), 0, 0);
         let pages = server.client.subscribe(SubscribeRequest {
             format: format.into(),
@@ -269,11 +272,11 @@ fn throughput(server: &Server) -> Result<()> {
             ..Default::default()
         })?;
         for page in
-            pages.take_while(|_| format == Format::Protobuf || start.elapsed().as_secs() < 10)
+            pages.take_while(|_| format == Format::Protobuf || start.elapsed().as_secs() < 3)
         {
             for event in page?.events {
                 (events, bytes) = (events + 1, bytes + event.len());
-                std::hint::black_box(Event::decode(event)?);
+                std::hint::black_box(decodes.then(|| Event::decode(event)).transpose()?);
             }
         }
         let rate = events as f64 / start.elapsed().as_secs_f64();

@@ -1,5 +1,6 @@
 //! The values that options take.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -28,6 +29,16 @@ pub fn label(text: &str) -> Result<(String, String), String> {
     let (key, value) =
         text.split_once('=').filter(|(key, _)| !key.is_empty()).ok_or("expected KEY=VALUE")?;
     Ok((key.to_owned(), value.to_owned()))
+}
+
+pub fn label_map(labels: &[(String, String)]) -> Result<BTreeMap<String, String>, Usage> {
+    let map = BTreeMap::from_iter(labels.iter().cloned());
+    match labels.iter().find(|(key, value)| map[key] != *value) {
+        Some((key, _)) => {
+            Err(Usage(format!("--label gives `{key}` two values, and no session can have both")))
+        }
+        None => Ok(map),
+    }
 }
 
 pub fn session_name(text: &str) -> Result<String, String> {

@@ -52,7 +52,7 @@ pub const FULL: Size = Size {
     attach_rounds: 7,
     idle_seconds: 120,
     sensors: 1000,
-    serve_seconds: 90,
+    serve_seconds: 60,
 };
 /// Only shows that the benchmark runs. Its figures mean nothing.
 pub const BRIEF: Size = Size {

@@ -57,15 +57,8 @@ pub fn token(places: &Places, command: TokenCommand) -> Result<()> {
     let is_there = places.store.exists()?;
     match command {
         TokenCommand::Create { role, name, expires, labels, metadata_only } => {
-            let (keeper, count) = (places.keeper(), labels.len());
-            let view = View { labels: labels.into_iter().collect(), metadata_only };
-            if view.labels.len() < count {
-                return Err(Usage(
-                    "a session has one value for each label, so a key can be given only once"
-                        .into(),
-                )
-                .into());
-            }
+            let (keeper, view) =
+                (places.keeper(), View { labels: values::label_map(&labels)?, metadata_only });
             let terms = Terms {
                 holder: name.unwrap_or_else(|| keeper.actor.clone()),
                 role,

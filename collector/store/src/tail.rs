@@ -151,8 +151,7 @@ impl Tail {
         let (mut rows, mut bytes) = (Stamped::new(), 0);
         for read in excerpt.read(None, Some(sieve)) {
             let (table, batch) = read?;
-            let sizes = batch.columns().iter().map(|it| it.to_data().get_slice_memory_size());
-            bytes += sizes.flatten().sum::<usize>();
+            bytes += size(&batch);
             if bytes > limit && positions.first < positions.last {
                 return Ok(None);
             }
@@ -209,9 +208,10 @@ impl Tail {
         Ok(first)
     }
 
-    /// Its rows are those of whole parts, which are taken at even steps.
+    /// It has `about` so many rows, from parts at even steps.
     pub fn specimen(&self, table: &Table, first: i64, about: u64) -> Result<Specimen> {
         const FEWEST_PARTS: u64 = 8;
+        const BYTES_LIMIT: usize = 64 << 20;
         let (positions, mut rows, mut parts) = (Positions { first, ..Positions::ALL }, 0, 0);
         self.excerpt(positions, |name, part| {
             if name == table.name {
@@ -226,9 +226,29 @@ impl Tail {
             seen += u64::from(name == table.name);
             name == table.name && seen.is_multiple_of(step)
         })?;
-        let sieve = Sieve("position", Arc::new(move |it| it >= first));
-        let batches: Stamped = excerpt.read(None, Some(sieve)).collect::<Result<_>>()?;
+        let stride = (rows / step / about).max(1);
+        // Scattered, since a workload's rows can repeat at any stride.
+        let is_drawn = move |seq: i64| u64::from(crc32fast::hash(&seq.to_le_bytes())) % stride == 0;
+        let sieve = match stride {
+            1 => Sieve("position", Arc::new(move |it| it >= first)),
+            _ => Sieve("seq", Arc::new(is_drawn)),
+        };
+        let (mut batches, mut bytes) = (Stamped::new(), 0);
+        for read in excerpt.read(None, Some(sieve)) {
+            let (table, batch) = read?;
+            bytes += size(&batch);
+            batches.push((table, batch));
+            if bytes > BYTES_LIMIT {
+                break;
+            }
+        }
+        let is_whole = step * stride == 1 && bytes <= BYTES_LIMIT;
         let read = batches.iter().map(|it| it.1.num_rows() as u64).sum();
-        Ok(Specimen { rows: if step == 1 { read } else { rows }, batches })
+        Ok(Specimen { rows: if is_whole { read } else { rows }, batches })
     }
+}
+
+/// A log's columns share one buffer, which each would otherwise count whole.
+fn size(batch: &RecordBatch) -> usize {
+    batch.columns().iter().flat_map(|it| it.to_data().get_slice_memory_size()).sum()
 }

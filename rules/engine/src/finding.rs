@@ -92,7 +92,8 @@ impl Judgement {
     /// Adds what the store lacks.
     pub fn push_to(&self, rows: &mut Rows) {
         self.findings.iter().filter(|it| !it.is_stored).for_each(|finding| finding.push_to(rows));
-        for Failure { kind, reason, .. } in &self.failures {
+        for failure in &self.failures {
+            let (kind, reason) = (failure.kind, failure.recorded());
             rows.push(Origin::host_now(), Gap { kind, reason, source: SOURCE, ..Gap::default() });
         }
     }

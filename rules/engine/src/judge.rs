@@ -86,7 +86,13 @@ impl Judge {
     }
 
     fn fail(&mut self, kind: &'static str, reason: String) {
-        self.failures.push(Failure { kind, reason, is_of_reading: false, severity: None });
+        self.failures.push(Failure {
+            kind,
+            reason,
+            discreetly: None,
+            is_of_reading: false,
+            severity: None,
+        });
     }
 
     /// Takes rows that all come after those before. Among themselves they may have any order.
@@ -152,15 +158,20 @@ impl Judge {
 
     fn gather(&mut self) {
         let old = self.matches.len();
-        for (number, (rule, _)) in self.pack.rules.iter().enumerate() {
+        for (number, (rule, plan)) in self.pack.rules.iter().enumerate() {
             for found in std::mem::take(&mut self.watches[number].matches) {
                 let ancestors = self.ancestors_of(&found);
                 self.matches.push((rule.clone(), found, ancestors));
             }
-            let named = |it: Failure| Failure {
+            let named = |it: Failure| {
+                Failure {
                 reason: format!("the rule {} {}", rule.id, it.reason),
+                discreetly: (it.kind == "unwatched" && plan.tests_content()).then(|| {
+                    format!("the rule {} was stopped; `porthole rules scan` gives its error, which may quote content", rule.id)
+                }),
                 severity: (it.kind == "unwatched" && !rule.shadow).then_some(rule.severity),
                 ..it
+            }
             };
             self.failures.extend(self.watches[number].failures.drain(..).map(named));
         }
@@ -233,6 +244,7 @@ impl Judge {
         self.failures.push(Failure {
             kind: "unwatched",
             reason,
+            discreetly: None,
             is_of_reading: true,
             severity: None,
         });

@@ -107,8 +107,10 @@ pub fn commit_scan(
         let known: Vec<Gap> = engine
             .only(session.as_str())?
             .rows(&format!("select reason from gaps where source = {}", literal(SOURCE)))?;
-        let new =
-            judgement.failures.iter().filter(|it| !known.iter().any(|gap| gap.reason == it.reason));
+        let new = judgement
+            .failures
+            .iter()
+            .filter(|it| !known.iter().any(|gap| gap.reason == it.recorded()));
         Judgement { failures: new.cloned().collect(), ..Judgement::default() }.push_to(&mut rows);
     }
     if rows.count() > 0 {

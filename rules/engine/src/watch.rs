@@ -32,10 +32,18 @@ pub struct Failure {
     /// As in `gaps`.
     pub kind: &'static str,
     pub reason: String,
+    /// What its row says instead, if `reason` may quote content.
+    pub discreetly: Option<String>,
     /// Whether it only repeats [`crate::Pack::problems`].
     pub is_of_reading: bool,
     /// That of the findings that it may have cost.
     pub severity: Option<Severity>,
+}
+
+impl Failure {
+    pub fn recorded(&self) -> &str {
+        self.discreetly.as_ref().unwrap_or(&self.reason)
+    }
 }
 
 pub struct Match {
@@ -87,7 +95,13 @@ impl Watch {
 
     fn stop(&mut self, kind: &'static str, reason: String) {
         if !std::mem::replace(&mut self.is_stopped, true) {
-            self.failures.push(Failure { kind, reason, is_of_reading: false, severity: None });
+            self.failures.push(Failure {
+                kind,
+                reason,
+                discreetly: None,
+                is_of_reading: false,
+                severity: None,
+            });
         }
     }
 
@@ -116,6 +130,7 @@ impl Watch {
                     self.failures.push(Failure {
                         kind: "cut",
                         reason,
+                        discreetly: None,
                         is_of_reading: false,
                         severity: None,
                     });

@@ -7,7 +7,10 @@ use std::time::{Duration, Instant};
 use porthole_feed::api::feed_server::Feed;
 use porthole_feed::api::{EstimateRequest, EstimateResponse, SubscribeRequest};
 use porthole_feed::{Page, Subscription};
+use tokio::runtime::Handle;
+use tokio::sync::Semaphore;
 use tokio::sync::mpsc::{Sender, channel};
+use tokio::time::timeout;
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Request, Response, Status};
 
@@ -22,6 +25,8 @@ const PAGES_WAITING: usize = 2;
 const LOOK_EVERY: Duration = Duration::from_millis(15);
 /// A cursor that has only moved past unwanted rows is sent no more often.
 const MOVE_EVERY: Duration = Duration::from_secs(1);
+
+const RECHECK_EVERY: Duration = Duration::from_secs(1);
 
 pub struct FeedRoutes(pub Arc<Server>);
 
@@ -55,18 +60,33 @@ struct Subscriber {
     subscription: Subscription,
     follows: bool,
     place: Arc<AtomicI64>,
+    runtime: Handle,
 }
 
 impl Subscriber {
-    fn serve(&mut self, pages: &Sender<Result<Page, Status>>) -> Result<(), Status> {
-        let mut unsent = Some(Page { cursor: self.subscription.cursor(), events: Vec::new() });
-        let (mut send_by, mut is_last) = (Instant::now(), false);
+    /// It waits for as long as the token counts.
+    fn send(&self, page: Page, pages: &Sender<Result<Page, Status>>) -> Result<(), Status> {
+        loop {
+            match self.runtime.block_on(async { timeout(RECHECK_EVERY, pages.reserve()).await }) {
+                Ok(room) => {
+                    self.server.gauges.feed_events.inc_by(page.events.len() as u64);
+                    room.map_err(|_| Status::cancelled("the subscriber has gone"))?.send(Ok(page));
+                    return Ok(());
+                }
+                Err(_) => self.server.tokens.recheck(&self.token)?,
+            }
+        }
+    }
+
+    fn serve(mut self, pages: &Sender<Result<Page, Status>>) -> Result<(), Status> {
+        let (mut unsent, mut send_by, mut is_last) =
+            (Some(self.subscription.empty_page()), Instant::now(), false);
         while !pages.is_closed() {
+            let is_news = |it: &Page| !it.events.is_empty() || !it.skipped.is_empty();
             if let Some(page) =
-                unsent.take_if(|it| !it.events.is_empty() || is_last || Instant::now() >= send_by)
+                unsent.take_if(|it| is_news(it) || is_last || Instant::now() >= send_by)
             {
-                self.server.gauges.feed_events.inc_by(page.events.len() as u64);
-                let _ = pages.blocking_send(Ok(page));
+                self.send(page, pages)?;
                 send_by = Instant::now() + MOVE_EVERY;
             }
             if is_last {
@@ -117,8 +137,15 @@ impl Feed for FeedRoutes {
             let detail =
                 format!("{}, from position {}", in_words(&request), subscription.next_commit());
             token.log(&server.store, "subscribe", &detail)?;
-            let mut subscriber =
-                Subscriber { server, token, subscription, follows: request.follow, place };
+            let runtime = Handle::current();
+            let subscriber = Subscriber {
+                server,
+                token,
+                subscription,
+                follows: request.follow,
+                place,
+                runtime: runtime.clone(),
+            };
             std::thread::Builder::new().spawn(move || {
                 // A stream that merely ended would pass for a whole one.
                 let served = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
@@ -127,7 +154,7 @@ impl Feed for FeedRoutes {
                 if let Err(status) = served.unwrap_or_else(|_| {
                     Err(Status::internal("the feed failed; see the server's log"))
                 }) {
-                    let _ = pages.blocking_send(Err(status));
+                    runtime.spawn(async move { pages.send(Err(status)).await });
                 }
             })?;
             Ok::<_, Status>(Response::new(stream.into()))
@@ -140,9 +167,10 @@ impl Feed for FeedRoutes {
         request: Request<EstimateRequest>,
     ) -> Result<Response<EstimateResponse>, Status> {
         let (server, token) = (self.0.clone(), caller(&request));
-        let place = server.subscribers.join(&token)?;
+        static ONE_AT_A_TIME: Semaphore = Semaphore::const_new(1);
+        let turn = ONE_AT_A_TIME.acquire().await;
         blocking(move || {
-            let _place = place;
+            let _turn = turn;
             porthole_feed::estimate(&server.tail, request.get_ref(), &token.terms.view)
                 .map(Response::new)
         })

@@ -143,6 +143,17 @@ impl Server {
     }
 }
 
+fn make_room_for_threads() {
+    const PR_FUTEX_HASH: libc::c_int = 78;
+    const SET_SLOTS: libc::c_ulong = 1;
+    const SLOTS: libc::c_ulong = 16 << 10;
+    let files = getrlimit(Resource::Nofile);
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files });
+    // Newer kernels size a process's table of sleepers by its processors, so each wake-up would walk past hundreds. Older ones refuse this.
+    // SAFETY: it takes only numbers.
+    unsafe { libc::prctl(PR_FUTEX_HASH, SET_SLOTS, SLOTS, 0 as libc::c_ulong, 0 as libc::c_ulong) };
+}
+
 fn wait_at_most(patience: Duration, is_done: impl Fn() -> bool) {
     let start = Instant::now();
     while !is_done() && start.elapsed() < patience {
@@ -156,10 +167,7 @@ impl Serve {
         let Self { store, overrides, model, note } = self;
         let mut signals = signal_hook::iterator::Signals::new([SIGTERM, SIGINT, SIGHUP])?;
         let settings = overrides.settings()?;
-        let _ = setrlimit(
-            Resource::Nofile,
-            Rlimit { current: getrlimit(Resource::Nofile).maximum, ..getrlimit(Resource::Nofile) },
-        );
+        make_room_for_threads();
         let private = store.private_folder()?;
         let only_one = File::create(private.join("serve.lock"))?;
         only_one.try_lock().map_err(|_| {
@@ -226,6 +234,7 @@ impl Serve {
         let _ = sd_notify::notify(false, &[NotifyState::Ready]);
 
         while !scribe.is_finished() {
+            server.commons.drop_old_snapshot();
             match signals.pending().min_by_key(|signal| *signal == SIGHUP) {
                 Some(SIGHUP) => drop(server.spawn(|server| server.reload(caller().name))),
                 Some(_) => break,

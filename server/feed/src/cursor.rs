@@ -62,14 +62,18 @@ impl Cursor {
         self.after.0 + i64::from(self.after.1 == i64::MAX)
     }
 
-    pub fn check_retention(self, front: &Front, filter: &Filter) -> Result<(), Error> {
-        let mut passings = front
+    /// The wanted tables in which retention has removed rows that were still to come.
+    pub fn overtaken_in<'a>(
+        self,
+        front: &'a Front,
+        filter: &'a Filter,
+    ) -> impl Iterator<Item = &'a String> {
+        let passings = front
             .passings
             .iter()
-            .filter(|it| filter.tables.iter().any(|table| table.name == it.table));
-        match passings.find(|it| it.at > self.seen && it.through >= self.next_commit()) {
-            Some(passing) => Err(Error::Expired(passing.table.clone())),
-            None => Ok(()),
-        }
+            .filter(move |it| it.at > self.seen && it.through >= self.next_commit());
+        passings
+            .map(|it| &it.table)
+            .filter(|name| filter.tables.iter().any(|table| table.name == *name))
     }
 }

@@ -31,6 +31,8 @@ pub struct Page {
     pub cursor: String,
     #[prost(bytes = "bytes", repeated, tag = "2")]
     pub events: Vec<bytes::Bytes>,
+    #[prost(string, repeated, tag = "3")]
+    pub skipped: Vec<String>,
 }
 
 #[derive(Debug, thiserror::Error)]

@@ -7,7 +7,7 @@ use arrow::array::{
 use arrow::buffer::NullBuffer;
 use arrow::datatypes::{DataType, Int64Type};
 use porthole_schema::{Table, tables};
-use prost::encoding::{self, WireType, encode_key, encode_varint};
+use prost::encoding::{self, WireType};
 
 use crate::api::RowId;
 use crate::event::Extras;
@@ -42,10 +42,35 @@ pub struct Columns<'a> {
     scratch: Vec<u8>,
 }
 
+/// prost's takes any buffer, and is slow for that.
+#[inline(always)]
+fn put_varint(mut value: u64, out: &mut Vec<u8>) {
+    while value >= 0x80 {
+        out.push(value as u8 | 0x80);
+        value >>= 7;
+    }
+    out.push(value as u8);
+}
+
+#[inline(always)]
+fn put_number(number: u32, value: u64, out: &mut Vec<u8>) {
+    put_varint(u64::from(number << 3 | WireType::Varint as u32), out);
+    put_varint(value, out);
+}
+
+#[inline(always)]
 pub fn put_bytes(number: u32, bytes: &[u8], out: &mut Vec<u8>) {
-    encode_key(number, WireType::LengthDelimited, out);
-    encode_varint(bytes.len() as u64, out);
+    put_varint(u64::from(number << 3 | WireType::LengthDelimited as u32), out);
+    put_varint(bytes.len() as u64, out);
     out.extend_from_slice(bytes);
+}
+
+fn put_time(number: u32, ns: i64, out: &mut Vec<u8>) {
+    put_bytes(number, &[], out);
+    let (start, time) = (out.len(), crate::timestamp(ns));
+    put_number(1, time.seconds as u64, out);
+    put_number(2, time.nanos as u64, out);
+    out[start - 1] = (out.len() - start) as u8;
 }
 
 pub fn put_json(id: &str, session: &str, seq: i64, table: &Table, json: &[u8], out: &mut Vec<u8>) {
@@ -68,21 +93,20 @@ impl<'a> Field<'a> {
             DataType::Map(..) => Values::Map(column.as_map()),
             _ => Values::List(column.as_list()),
         };
-        Some(Self(number, column.nulls(), values))
+        Some(Self(number, column.nulls().filter(|it| it.null_count() > 0), values))
     }
 
+    #[inline(always)]
     fn write(&self, row: usize, out: &mut Vec<u8>) {
         let Self(number, nulls, ref values) = *self;
         let items = |offsets: &[i32]| offsets[row] as usize..offsets[row + 1] as usize;
         match values {
             _ if nulls.is_some_and(|it| it.is_null(row)) => {}
             Values::Text(texts) => put_bytes(number, texts.value(row).as_bytes(), out),
-            Values::Int(ints) => encoding::int64::encode(number, &ints.value(row), out),
-            Values::Unsigned(ints) => encoding::uint64::encode(number, &ints.value(row), out),
-            Values::Flag(flags) => encoding::bool::encode(number, &flags.value(row), out),
-            Values::Time(times) => {
-                encoding::message::encode(number, &crate::timestamp(times.value(row)), out)
-            }
+            Values::Int(ints) => put_number(number, ints.value(row) as u64, out),
+            Values::Unsigned(ints) => put_number(number, ints.value(row), out),
+            Values::Flag(flags) => put_number(number, flags.value(row).into(), out),
+            Values::Time(times) => put_time(number, times.value(row), out),
             Values::Map(maps) => {
                 for item in items(maps.value_offsets()) {
                     let mut pair = Vec::new();

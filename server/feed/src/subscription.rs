@@ -1,8 +1,9 @@
 //! One reader's way through the store. It holds nothing of the store between pages, so it can be as slow as it likes.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use porthole_store::{Positions, Tail, View};
+use porthole_store::{Front, Positions, Tail, View};
 
 use crate::api::SubscribeRequest;
 use crate::api::subscribe_request::Start;
@@ -26,12 +27,14 @@ pub struct Subscription {
     window: Option<(Window, i64)>,
     /// How many commits the next window may have.
     span: i64,
+    /// If it may skip what has expired: the tables in which it has, since its last page.
+    skipped: Option<BTreeSet<String>>,
 }
 
 impl Subscription {
     pub fn open(tail: Arc<Tail>, request: &SubscribeRequest, allowed: View) -> Result<Self, Error> {
         let (filter, front) = (Filter::new(request, allowed)?, tail.front()?);
-        let mut cursor = match (request.cursor.trim(), request.start) {
+        let cursor = match (request.cursor.trim(), request.start) {
             ("", None | Some(Start::FromNow(false))) => Cursor::after_commit(0, &front),
             ("", Some(Start::FromNow(true))) => Cursor::after_commit(front.position, &front),
             ("", Some(Start::Since(time))) => {
@@ -43,11 +46,7 @@ impl Subscription {
             }
             (text, _) => Cursor::parse(text, &front)?,
         };
-        if request.skip_expired {
-            cursor.seen = front.position;
-        }
-        cursor.check_retention(&front, &filter)?;
-        Ok(Self {
+        let mut subscription = Self {
             form: Form::new(known("format", request.format)?, request.uncut, &front),
             end: if request.follow { i64::MAX } else { front.position },
             tail,
@@ -55,12 +54,27 @@ impl Subscription {
             sessions: Sessions::default(),
             cursor,
             window: None,
-            span: 256,
-        })
+            span: 1024,
+            skipped: request.skip_expired.then(BTreeSet::new),
+        };
+        subscription.check_retention(&front).map(|()| subscription)
     }
 
-    pub fn cursor(&self) -> String {
-        self.cursor.text()
+    fn check_retention(&mut self, front: &Front) -> Result<(), Error> {
+        for table in self.cursor.overtaken_in(front, &self.filter) {
+            self.skipped
+                .as_mut()
+                .ok_or_else(|| Error::Expired(table.clone()))?
+                .insert(table.clone());
+        }
+        self.cursor.seen = front.position;
+        Ok(())
+    }
+
+    /// Where it stands, with no event. It is a subscriber's first.
+    pub fn empty_page(&mut self) -> Page {
+        let skipped = self.skipped.iter_mut().flat_map(std::mem::take).collect();
+        Page { cursor: self.cursor.text(), events: Vec::new(), skipped }
     }
 
     /// The first commit that it has yet to give.
@@ -77,7 +91,7 @@ impl Subscription {
         let (events, stopped_at) = window.take_page(&self.form);
         self.cursor.after = stopped_at.unwrap_or((*last, i64::MAX));
         self.window.take_if(|_| stopped_at.is_none());
-        Ok(Some(Page { cursor: self.cursor.text(), events }))
+        Ok(Some(Page { events, ..self.empty_page() }))
     }
 
     fn read(&mut self) -> Result<Option<(Window, i64)>, Error> {
@@ -105,9 +119,7 @@ impl Subscription {
                 last,
             )?;
             // After the rows are read, so that none can have gone unnoticed.
-            let front = self.tail.front()?;
-            self.cursor.check_retention(&front, &self.filter)?;
-            self.cursor.seen = front.position;
+            self.check_retention(&self.tail.front()?)?;
             return Ok(Some((window, last)));
         }
     }

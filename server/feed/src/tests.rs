@@ -48,7 +48,7 @@ fn read(
         let Some(page) = subscription.next_page()? else { break };
         events.extend(page.events.into_iter().map(|it| Event::decode(it).unwrap()));
     }
-    Ok((events, subscription.cursor()))
+    Ok((events, subscription.empty_page().cursor))
 }
 
 fn ids(store: &Store, request: SubscribeRequest) -> Result<Vec<String>, Error> {

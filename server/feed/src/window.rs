@@ -143,8 +143,11 @@ impl Window {
 
     /// Also gives the place of the last event, if more follow.
     pub fn take_page(&mut self, form: &Form) -> (Vec<Bytes>, Option<(i64, i64)>) {
-        let (mut bytes, mut ends, mut sources) =
-            (Vec::new(), vec![0], HashMap::<u32, Source>::new());
+        let (mut bytes, mut ends, mut sources) = (
+            Vec::with_capacity(PAGE_BYTES.min(self.order.len() << 9) * 9 / 8),
+            vec![0],
+            HashMap::<u32, Source>::new(),
+        );
         let mut place = None;
         while let Some(entry) = self.order.pop() {
             let ((table, batch), row) = (&self.rows[entry.batch as usize], entry.row as usize);

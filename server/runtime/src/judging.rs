@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::mpsc::{Receiver, SyncSender, channel, sync_channel};
 use std::time::{Duration, Instant};
 
+use nix::time::ClockId;
 use porthole_query::Engine;
 use porthole_rules::{Judge, Judgement, Pack};
 use porthole_schema::{Rows, SessionId, Stamped};
@@ -43,10 +44,13 @@ impl Judging {
         let is_waiting = Arc::<AtomicBool>::default();
         let (shared, newest) = (is_waiting.clone(), commons.clone());
         let work = move || {
-            let mut judge = Judge::new(rules(), session);
+            let mut judge = Judge::new(rules(), session.clone());
             judge.note_broken_rules();
             judge.use_baselines_of(&store, profile.as_deref());
-            let open = || Engine::open(&store).ok().map(Arc::new);
+            let open = || match &newest {
+                Some(commons) => commons.engine(&store, &session),
+                None => Engine::open(&store).ok().map(Arc::new),
+            };
             let (mut rows, mut rest_until) = (Stamped::new(), Instant::now());
             let await_commit = || {
                 shared.store(true, SeqCst);
@@ -59,13 +63,15 @@ impl Judging {
                 });
                 rows.extend(more.take(BACKLOG).flat_map(|it| it.0));
                 newest.iter().for_each(|it| judge.switch_to(it.rules()));
-                let start = Instant::now();
+                let (start, used) = (Instant::now(), processor_time());
                 judge.observe(&std::mem::take(&mut rows));
                 let mut judgement = judge.take(open);
                 respond(&judgement);
                 name_authors(&store, &mut judgement);
                 let _ = judged.send(judgement);
-                rest_until = Instant::now() + LONGEST_REST.min(start.elapsed() * REST_PER_WORK);
+                let among_others = newest.as_ref().map(|it| it.rest_after(processor_time() - used));
+                let rest = LONGEST_REST.min(start.elapsed() * REST_PER_WORK);
+                rest_until = Instant::now() + rest.max(among_others.unwrap_or_default());
             }
             judge.finish();
             let _ = judged.send(judge.take(open));
@@ -111,6 +117,10 @@ impl Judging {
         }
         std::mem::take(&mut self.so_far)
     }
+}
+
+fn processor_time() -> Duration {
+    ClockId::CLOCK_THREAD_CPUTIME_ID.now().map_or(Duration::ZERO, Duration::from)
 }
 
 fn name_authors(store: &Store, judgement: &mut Judgement) {

@@ -41,7 +41,7 @@ pub struct FeedArguments {
     /// Where to begin while there is no cursor: `now`, a date, a time, or an age such as 2h [default: the beginning]
     #[arg(long, value_name = "TIME", value_parser = start)]
     since: Option<Start>,
-    /// Go on even though retention has removed events after the cursor
+    /// Go on, and say so, whenever retention has removed events after the cursor
     #[arg(long)]
     skip_expired: bool,
     #[arg(long, value_enum, default_value = "jsonl")]
@@ -59,7 +59,7 @@ pub struct FeedArguments {
     /// Only this table; repeat it for several, and for `gaps`
     #[arg(long = "table", value_name = "TABLE", value_delimiter = ',', value_parser = Vec::from_iter(tables::ALL.iter().map(|it| it.name)), hide_possible_values = true, help_heading = "Filter")]
     tables: Vec<String>,
-    /// Only sessions with this label; repeat it to ask for several
+    /// Only sessions with this label; repeat it for those that have several
     #[arg(long = "label", value_name = "K=V", value_parser = values::label, help_heading = "Filter")]
     labels: Vec<(String, String)>,
     /// Only this session, by its whole id; repeat it for several
@@ -120,6 +120,16 @@ fn lines(page: &Page) -> Result<Vec<u8>> {
     Ok(lines)
 }
 
+fn put(page: Page, outlet: &mut Outlet) -> Result<()> {
+    if !page.skipped.is_empty() {
+        say(&format!(
+            "events are missing: retention removed some of {} before they were sent",
+            page.skipped.join(", ")
+        ));
+    }
+    outlet.put(&lines(&page)?, page.cursor)
+}
+
 pub fn write_ocsf(snapshot: Snapshot, out: &mut dyn Write) -> Result<()> {
     let request = SubscribeRequest {
         format: api::Format::Ocsf.into(),
@@ -144,7 +154,7 @@ fn tail(places: &Places) -> Result<Tail> {
 
 pub fn feed(places: &Places, server: Option<&Client>, arguments: &FeedArguments) -> Result<()> {
     let FeedArguments { follow, since, skip_expired, format, .. } = *arguments;
-    let labels = arguments.labels.iter().cloned().collect();
+    let labels = values::label_map(&arguments.labels)?;
     if let Some(folder) = &arguments.proto {
         return write_protos(folder);
     }
@@ -185,9 +195,7 @@ pub fn feed(places: &Places, server: Option<&Client>, arguments: &FeedArguments)
         let read =
             server.subscribe(request.clone()).map_err(anyhow::Error::from).and_then(|mut pages| {
                 wait.take().into_iter().for_each(|_| say("the server is back"));
-                pages.try_for_each(|page| {
-                    page.map_err(Into::into).and_then(|it| outlet.put(&lines(&it)?, it.cursor))
-                })
+                pages.try_for_each(|page| put(page?, &mut outlet))
             });
         match read {
             Err(error) if follow && error.downcast_ref().is_some_and(RemoteError::is_passing) => {
@@ -206,10 +214,10 @@ pub fn feed(places: &Places, server: Option<&Client>, arguments: &FeedArguments)
 
 fn read_store(tail: Tail, request: &SubscribeRequest, outlet: &mut Outlet) -> Result<()> {
     let mut subscription = Subscription::open(tail.into(), request, View::default())?;
-    outlet.put(&[], subscription.cursor())?;
+    put(subscription.empty_page(), outlet)?;
     loop {
         match subscription.next_page()? {
-            Some(page) => outlet.put(&lines(&page)?, page.cursor)?,
+            Some(page) => put(page, outlet)?,
             None if request.follow => std::thread::sleep(LOOK_EVERY),
             None => return Ok(()),
         }

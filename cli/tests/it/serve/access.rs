@@ -196,6 +196,7 @@ fn a_token_sees_only_its_labels_or_only_metadata_in_sql_and_everywhere_else() {
         );
     }
     lab.write("quoting/said.sql", "-- title: It spoke\n-- severity: low\nselect seq, 'k' as key, text as summary from io where stream = 'stdout'");
+    lab.write("quoting/fails.sql", "-- title: It fails\n-- severity: low\nselect seq, 'k' as key from io where stream = 'stdout' and cast(text as int) > 0");
     succeed(&mut lab.porthole(&["rules", "scan", "--commit", "--rules", "quoting"]));
     // Both sessions are then in the same files.
     succeed(&mut lab.porthole(&["compact"]));

@@ -157,11 +157,32 @@ fn a_cursor_that_retention_has_passed_or_of_another_store_is_refused() {
     ] {
         fail(&mut server.ask(&token, &["feed", "--follow", "--cursor", file]), 2, cause);
     }
-    assert!(
-        succeed(&mut server.ask(&token, &["feed", "--cursor", "early", "--skip-expired"]))
-            .contains("session_start")
+    fail(
+        &mut server.ask(&token, &["feed", "--cursor", "early", "--skip-expired"]),
+        0,
+        "retention removed some of execs",
     );
     succeed(&mut server.ask(&token, &["feed", "--cursor", "early"]));
+}
+
+#[test]
+fn an_unfinished_write_is_cut_off_even_after_a_rotation_and_no_other_line_is() {
+    let lab = Lab::new();
+    succeed(lab.porthole(&["import", "--from", "auditd"]).arg(lab::fixture("logs/auditd-raw.log")));
+    let count =
+        |name| std::fs::read_to_string(lab.workspace().join(name)).unwrap().lines().count() as i64;
+    for table in ["execs", "files", "execs", "files"] {
+        succeed(&mut lab.porthole(&["feed", "--table", table, "--cursor", table, "-o", "both"]));
+    }
+    assert_eq!(count("both"), lab.count("execs") + lab.count("files"));
+
+    let script = "(ulimit -f 8; $0 feed --cursor at -o log); test -s log; mv log log.1; $0 feed --cursor at -o log";
+    succeed(
+        &mut lab.with_settings(std::process::Command::new("sh"), &["-c", script, lab::PORTHOLE]),
+    );
+    assert_eq!([count("log.1"), count("log")], [0, lab.count("events")]);
+    fail(&mut lab.porthole(&["feed", "--cursor", "./same", "-o", "same"]), 2, "a file each");
+    fail(&mut lab.porthole(&["feed", "--label=team=a", "--label=team=b"]), 2, "two values");
 }
 
 #[test]
@@ -189,5 +210,8 @@ fn a_subscriber_that_does_not_read_holds_up_nobody_and_shows_as_lag() {
         server.metric(&secret, &format!("feed_lag_commits{{token=\"{}\"}}", &secret[4..12])) > 0.0
     );
     assert_eq!(server.metric(&secret, "events_total{table=\"execs\"}"), 800.0);
+    let other = token(&lab, "--role feed");
+    succeed(&mut lab.porthole(&["token", "revoke", &secret]));
+    wait_until("its place is free", || server.metric(&other, "feed_subscribers") == 0.0);
     server.stop();
 }

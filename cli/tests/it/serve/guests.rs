@@ -183,3 +183,55 @@ fn thousands_of_brief_sessions_each_have_their_own_events_and_leave_nothing_behi
         [5 * each_round as i64; 3]
     );
 }
+
+#[test]
+fn a_guest_outlasts_a_change_of_the_watched_folder_and_not_its_removal() {
+    let lab = Lab::new();
+    let ([mut old, new], admin) =
+        (["old/a.sock", "new/b.sock"].map(|it| guest(&lab, it)), token(&lab, "--role admin"));
+    lab.write("serve.toml", "guests.folder = 'old'");
+    let server = Served::start(&lab, &["--config", "serve.toml"]);
+    old.settle();
+    lab.write("serve.toml", "guests.folder = 'new'");
+    succeed(&mut server.ask(&admin, &["reload"]));
+    new.settle();
+    std::fs::remove_dir_all(lab.workspace().join("new")).unwrap();
+    await_rows(&lab, "sessions where name = 'b' and complete");
+    old.work(1);
+    old.settle();
+    assert_eq!(lab.count("sessions where name = 'a' and ended_at is null"), 1);
+}
+
+#[test]
+fn a_baseline_that_is_learned_while_it_runs_scores_the_next_session() {
+    let lab = Lab::new();
+    let (server, admin) = (Served::start(&lab, &[]), token(&lab, "--role admin"));
+    let client = Client::new(&server.grpc, &admin, |_| {}).unwrap();
+    let live = |name: String, programs: &[&str]| {
+        let vsock = lab.path(&name);
+        client
+            .add_guest(Guest {
+                name: name.clone(),
+                vsock: vsock.display().to_string(),
+                profile: "ci".into(),
+                ..Guest::default()
+            })
+            .unwrap();
+        let sensor = Sensor::new(&vsock);
+        sensor.run_in_turn(programs, false);
+        sensor.settle();
+        client.remove_guest(name).unwrap();
+    };
+    let usual = ["/usr/bin/make", "/usr/bin/cc"];
+    (0..30).for_each(|number| live(format!("usual{number}"), &usual));
+    succeed(&mut server.ask(&admin, &["baseline", "learn", "--profile=ci"]));
+    live("same".into(), &usual);
+    live(
+        "odd".into(),
+        &["/usr/bin/make", "/usr/bin/find", "/usr/bin/tar", "/usr/bin/gpg", "/usr/bin/nc"],
+    );
+    assert_eq!(
+        lines(&lab, "select distinct name, rule from findings join sessions using (session_id)"),
+        ["odd baseline_anomaly"]
+    );
+}

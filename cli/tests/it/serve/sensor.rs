@@ -5,7 +5,7 @@ use std::io::Write;
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use porthole_abi::FileOp;
 use porthole_abi::wire::{
@@ -61,7 +61,7 @@ fn event(process: u64, what: What, to: &mut Batch) {
     Event { ts: to.ts, process, pid: process as u32 + 100, what }.append_to(&mut to.events);
 }
 
-fn exec(process: u64, argv: &[u8], fileless: bool, to: &mut Batch) {
+fn exec(process: u64, parent: u64, argv: &[u8], fileless: bool, to: &mut Batch) {
     let exec = Exec {
         exe: argv.split(|&it| it == 0).next().map(Bytes),
         source: PathSource::Kernel,
@@ -82,7 +82,7 @@ fn exec(process: u64, argv: &[u8], fileless: bool, to: &mut Batch) {
         fileless,
         path_cut: false,
     };
-    event(process, What::Started { parent: 0, inner_pid: 1 }, to);
+    event(process, What::Started { parent, inner_pid: 1 }, to);
     event(process, What::Exec(exec), to);
 }
 
@@ -143,12 +143,21 @@ impl Sensor {
         wire.send(&ToHost::Alive).ok()?;
         held.wire = Some(wire);
         held.transmit(welcome.next);
-        let shared = self.held.clone();
+        let (shared, mut spoke) = (self.held.clone(), Instant::now());
         let listen = move || {
             while let Ok(message) = heard.receive() {
                 match message {
                     ToSensor::Receipt(receipt) => {
                         shared.lock().unwrap().forget_before(receipt.next, receipt.token)
+                    }
+                    ToSensor::Clock(_) if spoke.elapsed().as_secs() > 1 => {
+                        shared
+                            .lock()
+                            .unwrap()
+                            .wire
+                            .iter()
+                            .for_each(|it| drop(it.send(&ToHost::Alive)));
+                        spoke = Instant::now();
                     }
                     ToSensor::Detach => drop(
                         shared.lock().unwrap().wire.take().map(|it| it.send(&ToHost::Detached)),
@@ -183,6 +192,7 @@ impl Sensor {
                 }
                 exec(
                     process,
+                    0,
                     format!("/usr/bin/cc\0-O2\0-c\0unit/{number}\0").as_bytes(),
                     false,
                     &mut events,
@@ -204,13 +214,16 @@ impl Sensor {
 
     /// Runs a program. One that is `fileless` is a finding.
     pub fn run(&self, exe: &str, fileless: bool) {
-        let mut events = Batch { ts: now_ns() as u64, ..Batch::default() };
-        exec(
-            (1 << 30) + now_ns() as u64 % (1 << 30),
-            format!("{exe}\0").as_bytes(),
-            fileless,
-            &mut events,
-        );
+        self.run_in_turn(&[exe], fileless);
+    }
+
+    /// Each is the child of the one before.
+    pub fn run_in_turn(&self, programs: &[&str], fileless: bool) {
+        let (mut events, mut parent) = (Batch { ts: now_ns() as u64, ..Batch::default() }, 0);
+        for (process, exe) in ((1 << 30) + now_ns() as u64 % (1 << 30)..).zip(programs) {
+            exec(process, parent, format!("{exe}\0").as_bytes(), fileless, &mut events);
+            parent = process;
+        }
         self.send(events);
     }
 

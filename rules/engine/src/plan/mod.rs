@@ -64,13 +64,20 @@ impl Plan {
 
     /// Whether content can reach what its query gives.
     pub fn reads_content(&self) -> bool {
-        self.steps.iter().any(|Step { table, kept, .. }| {
-            table
-                .columns()
-                .enumerate()
-                .any(|(index, it)| kept.contains(&index) && table.is_content(it.name))
-        })
+        self.steps.iter().any(|step| has_content(step.table, &step.kept))
     }
+
+    /// Whether content can reach any of its expressions.
+    pub fn tests_content(&self) -> bool {
+        self.reads_content() || self.steps.iter().any(|step| has_content(step.table, &step.tested))
+    }
+}
+
+fn has_content(table: &porthole_schema::Table, columns: &[usize]) -> bool {
+    table
+        .columns()
+        .enumerate()
+        .any(|(index, it)| columns.contains(&index) && table.is_content(it.name))
 }
 
 pub struct Planner {

@@ -25,7 +25,7 @@ pub struct Step {
     /// If there are any, a row without one cannot be a hit.
     pub needles: Option<Vec<Needle>>,
     /// The table's columns that the conditions read.
-    tested: Vec<usize>,
+    pub(super) tested: Vec<usize>,
     /// The cheap ones first. Each sees only the rows that have passed so far.
     conditions: Vec<Arc<dyn PhysicalExpr>>,
     pub(super) kept: Vec<usize>,

@@ -115,15 +115,15 @@ pub fn watch(server: &Arc<Server>) {
             continue;
         }
         (listed, last_list) = (look, Instant::now());
-        let present = match folder.as_deref().map(|it| (it, sockets(it))) {
-            Some((folder, Err(why))) => {
-                complain(format!("cannot watch {}: {why}", folder.display()));
-                continue;
-            }
-            listing => listing.and_then(|it| it.1.ok()).unwrap_or_default(),
+        let list = |folder: &Path| {
+            sockets(folder)
+                .inspect_err(|why| complain(format!("cannot watch {}: {why}", folder.display())))
+                .ok()
         };
-        known.retain(|path, (identity, entry)| {
-            let is_there = present.get(path) == Some(identity);
+        let present = folder.as_deref().and_then(list).unwrap_or_default();
+        known.retain(|path, (known, entry)| {
+            // It may be of a folder that the settings no longer name.
+            let is_there = present.get(path).copied().or_else(|| identity(path)) == Some(*known);
             let Some(entry) = entry.as_ref().filter(|_| !is_there) else { return is_there };
             entry.leash.release();
             let is_over = entry.state.borrow().is_over();

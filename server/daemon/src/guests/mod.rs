@@ -136,7 +136,7 @@ pub fn take_up(server: &Arc<Server>) -> Result<(), Error> {
     NOTE.get_or_init(|| server.note);
     for path in server.guests.kept.read_dir()?.flatten().map(|it| it.path()) {
         match std::fs::read(&path).ok().and_then(|it| serde_json::from_slice::<Guest>(&it).ok()) {
-            Some(guest) if guest.pid == 0 || ran_before(guest.pid, &path) => {
+            Some(guest) if is_still_there(&guest, &path) => {
                 let name = guest.name.clone();
                 if let Err(why) = start(server, Key::Added(name.clone()), guest, None) {
                     server.tell_of_failure("guest", &format!("{name}: {}", why.message()));
@@ -146,6 +146,11 @@ pub fn take_up(server: &Arc<Server>) -> Result<(), Error> {
         }
     }
     Ok(server.spawn(folder::watch).map(drop)?)
+}
+
+fn is_still_there(guest: &Guest, file: &Path) -> bool {
+    [&guest.cgroup, &guest.serial].iter().all(|path| path.is_empty() || Path::new(path).exists())
+        && (guest.pid == 0 || ran_before(guest.pid, file))
 }
 
 /// Whether a process was running when a file was written. A later one has only been given its number.

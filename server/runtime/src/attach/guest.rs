@@ -47,8 +47,9 @@ impl<'a> Exchange<'a> {
             .filter(|&uid| uid != 0);
         let (vmm, inbox) = (vmm.map(open).transpose()?, Inbox::new());
         let sender = inbox.sender.clone();
-        let switchboard =
-            Switchboard::open(channel, owner, move |ring| drop(sender.send(News::Ring(ring))))?;
+        let switchboard = Switchboard::open(channel, owner, move |ring| {
+            drop(sender.send(vec![News::Ring(ring)]))
+        })?;
         Ok(Self { channel, switchboard, inbox, vmm, waiting: None })
     }
 
@@ -79,6 +80,7 @@ impl Attachment<'_> {
         let (options, mut network) = (self.options, None);
         let mut exchange = Exchange::open(channel, options.vmm)?;
         exchange.inbox.wake_on(&self.interrupts);
+        exchange.inbox.commons = self.server.map(|it| it.0.clone());
         let socket = if let Channel::Vsock(path) | Channel::Serial(path) = channel {
             Some(&**path)
         } else {
