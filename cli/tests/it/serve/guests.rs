@@ -207,7 +207,7 @@ fn a_baseline_that_is_learned_while_it_runs_scores_the_next_session() {
     let lab = Lab::new();
     let (server, admin) = (Served::start(&lab, &[]), token(&lab, "--role admin"));
     let client = Client::new(&server.grpc, &admin, |_| {}).unwrap();
-    let live = |name: String, programs: &[&str]| {
+    let live = |name: String, programs: &[&str], reads: &[&str]| {
         let vsock = lab.path(&name);
         client
             .add_guest(Guest {
@@ -218,18 +218,16 @@ fn a_baseline_that_is_learned_while_it_runs_scores_the_next_session() {
             })
             .unwrap();
         let sensor = Sensor::new(&vsock);
-        sensor.run_in_turn(programs, false);
+        sensor.run_in_turn(programs, false, reads);
         sensor.settle();
         client.remove_guest(name).unwrap();
     };
     let usual = ["/usr/bin/make", "/usr/bin/cc"];
-    (0..30).for_each(|number| live(format!("usual{number}"), &usual));
+    (0..30).for_each(|number| live(format!("usual{number}"), &usual, &[]));
     succeed(&mut server.ask(&admin, &["baseline", "learn", "--profile=ci"]));
-    live("same".into(), &usual);
-    live(
-        "odd".into(),
-        &["/usr/bin/make", "/usr/bin/find", "/usr/bin/tar", "/usr/bin/gpg", "/usr/bin/nc"],
-    );
+    live("same".into(), &usual, &[]);
+    let private = ["/home/ada/Documents/plan.txt", "/home/ada/Mail/inbox", "/home/ada/notes.md"];
+    live("odd".into(), &["/usr/bin/make", "/usr/bin/find", "/usr/bin/tar"], &private);
     assert_eq!(
         lines(&lab, "select distinct name, rule from findings join sessions using (session_id)"),
         ["odd baseline_anomaly"]

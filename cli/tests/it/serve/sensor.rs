@@ -214,16 +214,17 @@ impl Sensor {
 
     /// Runs a program. One that is `fileless` is a finding.
     pub fn run(&self, exe: &str, fileless: bool) {
-        self.run_in_turn(&[exe], fileless);
+        self.run_in_turn(&[exe], fileless, &[]);
     }
 
-    /// Each is the child of the one before.
-    pub fn run_in_turn(&self, programs: &[&str], fileless: bool) {
+    /// Each is the child of the one before, and the last reads some files.
+    pub fn run_in_turn(&self, programs: &[&str], fileless: bool, reads: &[&str]) {
         let (mut events, mut parent) = (Batch { ts: now_ns() as u64, ..Batch::default() }, 0);
         for (process, exe) in ((1 << 30) + now_ns() as u64 % (1 << 30)..).zip(programs) {
             exec(process, parent, format!("{exe}\0").as_bytes(), fileless, &mut events);
             parent = process;
         }
+        reads.iter().for_each(|path| open(parent, path.as_bytes(), 1, &mut events));
         self.send(events);
     }
 
