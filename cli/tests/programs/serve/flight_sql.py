@@ -25,7 +25,7 @@ with dbapi.connect(url, db_kwargs=header, autocommit=True) as connection, connec
     with pytest.raises(dbapi.Error, match="can only read"):
         cursor.execute("create table t as select 1")
 
-with dbapi.connect(url, db_kwargs={"username": "anyone", "password": token}, autocommit=True) as connection:
-    with connection.cursor() as cursor:
-        cursor.execute("select 1")
-        assert cursor.fetchall() == [(1,)]
+login = {"username": "anyone", "password": token}
+with dbapi.connect(url, db_kwargs=login, autocommit=True) as connection, connection.cursor() as cursor:
+    cursor.execute("select 1")
+    assert cursor.fetchall() == [(1,)]
