@@ -28,7 +28,7 @@ use crate::commands::secrets::{EscrowCommand, SightingsArguments};
 use crate::commands::serve::ServeArguments;
 use crate::commands::show::ShowArguments;
 use crate::commands::token::TokenCommand;
-use crate::commands::triage::{ExceptionCommand, TriageArguments};
+use crate::commands::triage::{AssignArguments, ExceptionCommand, TriageArguments};
 use crate::commands::verify::VerifyArguments;
 use crate::output::Format;
 use crate::values;
@@ -117,6 +117,8 @@ pub enum Command {
     Hook,
     /// Record what you decided about a finding, or about a whole incident
     Triage(TriageArguments),
+    /// Say who is looking into an incident
+    Assign(AssignArguments),
     /// Suppress a rule's findings, within a scope and for a time
     #[command(subcommand)]
     Exception(ExceptionCommand),

@@ -1,6 +1,7 @@
 //! SQL over a snapshot of the store. A query can only read, and only the store.
 
 mod catalog;
+mod cells;
 mod describe;
 mod error;
 mod functions;
@@ -37,6 +38,7 @@ use tokio::runtime::Runtime;
 
 use catalog::Catalog;
 pub use catalog::names;
+pub use cells::{json_encoder, text_rows};
 pub use error::{Error, Mistake};
 pub use functions::{Families, Rarities, credential_marks, functions};
 pub use listings::Filter;

@@ -8,13 +8,17 @@ use std::sync::Arc;
 use bytes::Bytes;
 use datafusion::datasource::listing::PartitionedFile;
 use datafusion::datasource::physical_plan::ParquetFileReaderFactory;
-use datafusion::parquet::arrow::arrow_reader::ArrowReaderOptions;
+use datafusion::datasource::physical_plan::parquet::ParquetRowSelection;
+use datafusion::parquet::arrow::arrow_reader::{ArrowReaderOptions, RowSelection, RowSelector};
 use datafusion::parquet::arrow::async_reader::AsyncFileReader;
 use datafusion::parquet::errors::{ParquetError, Result};
-use datafusion::parquet::file::metadata::{ParquetMetaData, ParquetMetaDataReader};
+use datafusion::parquet::file::metadata::{
+    PageIndexPolicy, ParquetMetaData, ParquetMetaDataReader,
+};
 use datafusion::physical_plan::metrics::ExecutionPlanMetricsSet;
 use futures::FutureExt;
 use futures::future::BoxFuture;
+use porthole_schema::SessionId;
 use porthole_store::{Contents, Stored};
 
 use crate::scan::external;
@@ -26,13 +30,27 @@ pub struct Readers(Vec<Stored>);
 struct Reader {
     contents: Contents,
     length: u64,
+    /// If so, it needs to know where each page starts.
+    skips_rows: bool,
+}
+
+/// `None` if all its rows are wanted.
+fn rows_of(stored: &Stored, wanted: &dyn Fn(&str) -> bool) -> Option<ParquetRowSelection> {
+    let choose = |(id, rows): (&SessionId, u64)| RowSelector {
+        row_count: rows as usize,
+        skip: !wanted(id.as_str()),
+    };
+    let selection = RowSelection::from_iter(stored.file.runs().map(choose));
+    (selection.skipped_row_count() > 0).then(|| selection.into())
 }
 
 impl Readers {
-    /// DataFusion knows each file by its place in the list.
-    pub fn of(files: Vec<&Stored>) -> (Self, Vec<PartitionedFile>) {
-        let named =
-            |(index, it): (usize, &&Stored)| PartitionedFile::new(index.to_string(), it.file.bytes);
+    /// DataFusion knows each file by its place in the list, and reads only the rows of `wanted` sessions.
+    pub fn of(files: Vec<&Stored>, wanted: &dyn Fn(&str) -> bool) -> (Self, Vec<PartitionedFile>) {
+        let named = |(index, it): (usize, &&Stored)| {
+            let file = PartitionedFile::new(index.to_string(), it.file.bytes);
+            rows_of(it, wanted).into_iter().fold(file, PartitionedFile::with_extension)
+        };
         let named = files.iter().enumerate().map(named).collect();
         (Self(files.into_iter().cloned().collect()), named)
     }
@@ -56,6 +74,7 @@ impl ParquetFileReaderFactory for Readers {
         Ok(Box::new(Reader {
             contents: stored.open().map_err(external)?,
             length: stored.file.bytes,
+            skips_rows: file.extension::<ParquetRowSelection>().is_some(),
         }))
     }
 }
@@ -74,7 +93,11 @@ impl AsyncFileReader for Reader {
         let reader = ParquetMetaDataReader::new()
             .with_prefetch_hint(Some(FOOTER_GUESS))
             .with_column_index_policy(options.column_index_policy())
-            .with_offset_index_policy(options.offset_index_policy());
+            .with_offset_index_policy(if self.skips_rows {
+                PageIndexPolicy::Optional
+            } else {
+                options.offset_index_policy()
+            });
         reader.load_and_finish(self, length).map(|metadata| metadata.map(Arc::new)).boxed()
     }
 }

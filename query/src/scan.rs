@@ -146,7 +146,9 @@ impl TableProvider for EventTable {
             return self.within_limits(&wanted, projection);
         }
         let logged = self.snapshot.logged(self.table, &wanted).map_err(external)?;
-        let (readers, files) = Readers::of(self.snapshot.files(self.table, &wanted));
+        let (readers, files) = Readers::of(self.snapshot.files(self.table, &wanted), &|id| {
+            self.snapshot.is_foreign || wanted(id)
+        });
         let mut parts: Vec<Arc<dyn ExecutionPlan>> = Vec::new();
         if !files.is_empty() {
             let source = ParquetSource::new(self.schema())

@@ -57,6 +57,7 @@ const SUMMARIES: &[(&str, &str)] = &[
     ("findings", "concat(severity, ': ', summary)"),
     ("decisions", "concat(actor, ': ', finding_id, ' is ', decision, ' (', reason, ')')"),
     ("actions", "concat_ws(' ', actor || ':', action, target, detail, '(' || reason || ')')"),
+    ("assignments", "concat(actor, ': ', incident_id, ' goes to ', coalesce(assignee, 'nobody'))"),
 ];
 
 pub fn names() -> impl Iterator<Item = &'static str> {

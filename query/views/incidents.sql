@@ -13,11 +13,14 @@ select
         when bool_or(decision = 'benign') then 'benign'
         else 'false-positive'
     end as status, -- `true-positive` if any finding is; else `open` while one is undecided; else `benign` or `false-positive`.
-    arrow_cast(null, 'Utf8') as assignee, -- Who is looking into it. Nothing assigns one yet.
+    max(assignee) as assignee, -- Who is looking into it.
     array_sort(array_agg(distinct session_id)) as sessions -- Every session that it has findings in.
 from findings
 left join (
     select finding_id as decided, last_value(decision order by seq) as decision from decisions group by finding_id
 ) on decided = finding_id
+left join (
+    select incident_id as assigned, last_value(assignee order by position) as assignee from assignments group by incident_id
+) on assigned = incident_id
 where status = 'active'
 group by incident_id

@@ -96,10 +96,7 @@ pub fn notable(
     order: &str,
     limit: usize,
 ) -> Result<Vec<Event>> {
-    let sql = format!(
-        "select * from ({}) order by {order} limit {limit}",
-        union(notable_parts(session.is_host_only()))
-    );
+    let sql = format!("select * from ({}) order by {order} limit {limit}", session.notable_sql());
     Ok(session.between(since, until)?.rows(&sql)?)
 }
 
@@ -109,8 +106,13 @@ pub fn findings(engine: &Engine) -> Result<Vec<Event>> {
 }
 
 impl Recorded {
+    /// A query that gives the rows which are worth a line each, as [`Event`]s.
+    pub fn notable_sql(&self) -> String {
+        union(notable_parts(self.is_host_only()))
+    }
+
     /// Any row, with its table as its kind.
-    pub(crate) fn event(&self, seq: i64) -> Result<Event> {
+    pub fn event(&self, seq: i64) -> Result<Event> {
         self.events(&[seq])?.pop().ok_or_else(|| {
             let last = self.engine.snapshot().sessions().get(&self.id).map_or(0, |it| it.last_seq);
             Error::Request(match (1..=last).contains(&seq) {
@@ -122,7 +124,7 @@ impl Recorded {
         })
     }
 
-    pub(crate) fn events(&self, seqs: &[i64]) -> Result<Vec<Event>> {
+    pub fn events(&self, seqs: &[i64]) -> Result<Vec<Event>> {
         let seqs = Vec::from_iter(seqs.iter().chain([&0]).map(i64::to_string)).join(", ");
         Ok(self.engine.rows(&format!(
             "select seq, cast(ts as bigint) as ts, table_name as kind, process_id, exe, summary from events where seq in ({seqs}) order by ts, seq"

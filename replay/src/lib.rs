@@ -12,8 +12,8 @@ mod versions;
 mod why;
 mod words;
 
-pub use diff::{Comparison, Side};
-pub use events::follow;
+pub use diff::{Changed, Comparison, Side, changed};
+pub use events::{Event, IS_CHANGE, follow};
 pub use recorded::{Point, Recorded};
 pub use report::Report;
 pub use setup::{Launched, Setup};
@@ -21,7 +21,8 @@ pub use story::{Focus, story};
 pub use suggestion::suggest_policy;
 pub use terminal::{Controls, Input, Tape, play};
 pub use versions::Files;
-pub use words::counted;
+pub use why::Cause;
+pub use words::{base_name, brief, counted, error_name, number};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {

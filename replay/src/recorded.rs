@@ -38,12 +38,12 @@ impl fmt::Display for Point {
 pub struct Recorded {
     pub id: SessionId,
     /// It has only this session.
-    pub(crate) engine: Engine,
-    pub(crate) started_at: i64,
+    pub engine: Engine,
+    pub started_at: i64,
     /// `None` while it runs.
-    pub(crate) ended_at: Option<i64>,
+    pub ended_at: Option<i64>,
     pub(crate) is_clean: bool,
-    pub(crate) is_imported: bool,
+    pub is_imported: bool,
     /// Whether a sensor in its kernel has started.
     pub(crate) is_probed: bool,
     pub(crate) exit_code: Option<i64>,
@@ -105,11 +105,11 @@ impl Recorded {
         !self.is_probed && !self.is_imported
     }
 
-    pub(crate) fn last_time(&self) -> i64 {
+    pub fn last_time(&self) -> i64 {
         self.ended_at.unwrap_or_else(now_ns).max(self.started_at)
     }
 
-    pub(crate) fn between(&self, since: Option<i64>, until: Option<i64>) -> Result<Engine> {
+    pub fn between(&self, since: Option<i64>, until: Option<i64>) -> Result<Engine> {
         Ok(self.engine.narrowed(Narrowing { since, until, ..Narrowing::default() })?)
     }
 

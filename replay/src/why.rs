@@ -8,7 +8,7 @@ use porthole_schema::text::printable;
 use serde::Deserialize;
 
 use crate::words::{WIDTH, brief, clock};
-use crate::{Recorded, Result};
+use crate::{Event, Recorded, Result};
 
 /// Each takes a few queries.
 const PROCESSES_LIMIT: usize = 40;
@@ -18,6 +18,7 @@ const CAUSES_LIMIT: usize = 4;
 const RETURN_NS: i64 = 20_000_000;
 const RENAMES_LIMIT: usize = 8;
 const TAKEN: &str = "it had taken the output of";
+const STARTED: &str = "started by";
 const DEEPEST_INDENT: usize = 16;
 
 /// A row that may be a cause.
@@ -39,9 +40,23 @@ struct Row {
     evidence: Option<Vec<Evidence>>,
 }
 
+/// A step of the walk. The first is the row that was asked about.
+pub struct Cause {
+    /// The step that this one explains.
+    pub effect: Option<usize>,
+    /// How, as in `started by`.
+    pub words: String,
+    /// It may hold anything that a workload chose.
+    pub text: String,
+    pub seq: i64,
+    pub ts: i64,
+    depth: usize,
+    line: String,
+}
+
 struct Walk<'a> {
     session: &'a Recorded,
-    lines: Vec<String>,
+    causes: Vec<Cause>,
     /// Processes and calls.
     told: HashSet<String>,
 }
@@ -49,8 +64,19 @@ struct Walk<'a> {
 impl Recorded {
     /// It is safe to print.
     pub fn why(&self, seq: i64) -> Result<String> {
+        let causes = self.causes(seq)?;
+        let line = |it: &Cause| {
+            format!("{}{}\n", "  ".repeat(it.depth.min(DEEPEST_INDENT)), printable(&it.line))
+        };
+        let none = if causes.len() == 1 { "  no process is known to have caused it\n" } else { "" };
+        Ok(String::from_iter(causes.iter().map(line)) + none)
+    }
+
+    /// Each comes after its effect.
+    pub fn causes(&self, seq: i64) -> Result<Vec<Cause>> {
         let event = self.event(seq)?;
-        let mut walk = Walk { session: self, lines: vec![event.line()], told: HashSet::new() };
+        let mut walk = Walk { session: self, causes: Vec::new(), told: HashSet::new() };
+        walk.cite(0, "", &event);
         let mut starts = vec![event.clone()];
         if event.kind == "findings" {
             let evidence = walk.rows("evidence", &format!("findings where seq = {seq}"))?;
@@ -64,13 +90,12 @@ impl Recorded {
         }
         for start in starts.iter().take(CAUSES_LIMIT) {
             let depth = 1 + usize::from(start.seq != seq);
-            walk.lines.extend((start.seq != seq).then(|| format!("  rests on {}", start.line())));
+            if start.seq != seq {
+                walk.cite(1, "rests on", start);
+            }
             walk.event(&start.kind, start.seq, start.process_id.clone(), start.ts, depth)?;
         }
-        if walk.lines.len() == 1 {
-            walk.lines.push("  no process is known to have caused it".into());
-        }
-        Ok(walk.lines.iter().map(|line| format!("{}\n", printable(line))).collect())
+        Ok(walk.causes)
     }
 }
 
@@ -86,10 +111,30 @@ impl Walk<'_> {
             .rows(&format!("select seq, cast(ts as bigint) as ts, {columns} from {from}"))?)
     }
 
+    fn add(
+        &mut self,
+        depth: usize,
+        words: &str,
+        text: String,
+        (seq, ts): (i64, i64),
+        line: String,
+    ) {
+        // A parent is told at its child's depth.
+        let deepest = depth + usize::from(words.starts_with(STARTED));
+        let effect = self.causes.iter().rposition(|it| it.depth < deepest);
+        self.causes.push(Cause { effect, words: words.to_owned(), text, seq, ts, depth, line });
+    }
+
+    fn cite(&mut self, depth: usize, words: &str, event: &Event) {
+        let text = brief(event.summary.as_deref().unwrap_or_default(), WIDTH);
+        let line = format!("{words} {}", event.line()).trim_start().to_owned();
+        self.add(depth, words, text, (event.seq, event.ts), line);
+    }
+
     fn say(&mut self, depth: usize, words: &str, row: &Row) {
         let text = brief(row.text.as_deref().unwrap_or_default(), WIDTH);
-        let indent = "  ".repeat(depth.min(DEEPEST_INDENT));
-        self.lines.push(format!("{indent}{words} {text}  ({} #{})", clock(row.ts), row.seq));
+        let line = format!("{words} {text}  ({} #{})", clock(row.ts), row.seq);
+        self.add(depth, words, text, (row.seq, row.ts), line);
     }
 
     fn event(
@@ -206,7 +251,7 @@ impl Walk<'_> {
             }
             (next, words) = (
                 last.parent_id.clone().map(|parent| (parent, born.as_ref().unwrap_or(last).ts)),
-                "started by",
+                STARTED,
             );
         }
         Ok(())
@@ -280,12 +325,9 @@ impl Walk<'_> {
         for file in self.rows("text", &written)? {
             let path = file.text.clone().unwrap_or_default();
             let was_run = execs.iter().any(|it| [&it.path, &it.script].contains(&&file.text));
-            let indent = "  ".repeat(depth.min(DEEPEST_INDENT));
-            self.lines.push(format!(
-                "{indent}it {} {}",
-                if was_run { "ran" } else { "read" },
-                brief(&path, WIDTH)
-            ));
+            let (words, text) = (if was_run { "it ran" } else { "it read" }, brief(&path, WIDTH));
+            let line = format!("{words} {text}");
+            self.add(depth, words, text, (file.seq, file.ts), line);
             self.writer(&path, Some(id), file.ts, depth + 1)?;
         }
         Ok(())

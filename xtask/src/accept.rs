@@ -7,7 +7,7 @@ use xshell::{Shell, cmd};
 
 use crate::{build, layers, probes, setup, stage, target_folder, test};
 
-pub const AREAS: [&str; 13] = [
+pub const AREAS: [&str; 14] = [
     "probes",
     "guest",
     "fidelity",
@@ -20,6 +20,7 @@ pub const AREAS: [&str; 13] = [
     "replay",
     "attach",
     "serve",
+    "console",
     "install",
 ];
 
@@ -105,6 +106,7 @@ pub fn run(sh: &Shell, area: &str) -> Result<()> {
             on_each_kernel(sh, &["auto"], &["attach::guests", "attach::parity"])
         }
         "serve" => stage("serve", || tests_with(sh, &[], &["serve::"])),
+        "console" => stage("console", || tests_with(sh, &[], &["console::"])),
         _ => bail!("there is no area `{area}`; there are {}", AREAS.join(", ")),
     }
 }

@@ -34,6 +34,8 @@ pub struct Size {
     idle_seconds: usize,
     sensors: usize,
     serve_seconds: usize,
+    /// Behind the console, each of about a thousand events.
+    stored_sessions: usize,
 }
 
 pub const FULL: Size = Size {
@@ -53,6 +55,7 @@ pub const FULL: Size = Size {
     idle_seconds: 120,
     sensors: 1000,
     serve_seconds: 60,
+    stored_sessions: 100_000,
 };
 /// Only shows that the benchmark runs. Its figures mean nothing.
 pub const BRIEF: Size = Size {
@@ -72,6 +75,7 @@ pub const BRIEF: Size = Size {
     idle_seconds: 1,
     sensors: 3,
     serve_seconds: 1,
+    stored_sessions: 3,
 };
 
 /// bpftrace needs tracefs, which a mount namespace of its own gives it.
@@ -101,7 +105,8 @@ pub fn run(sh: &Shell, porthole: &Path, size: Size, sigma: Option<&Path>) -> Res
         .and_then(|()| bench.replay(size))
         .and_then(|()| bench.with_guests("network_bench", [size.network_rounds, size.megabytes]))
         .and_then(|()| bench.with_guests("attach_bench", [size.attach_rounds, size.idle_seconds]))
-        .and_then(|()| bench.with_guests("serve_bench", [size.sensors, size.serve_seconds]));
+        .and_then(|()| bench.with_guests("serve_bench", [size.sensors, size.serve_seconds]))
+        .and_then(|()| bench.console(size));
     // Root made some of what is in it.
     as_root(sh, "rm").arg("-rf").arg(folder.path()).quiet().run()?;
     measured
@@ -239,6 +244,16 @@ impl<'a> Bench<'a> {
         let command = self.bare().arg(self.porthole.with_file_name("examples/replay_bench"));
         let command = command.args([self.porthole, self.folder]).args(sizes);
         Ok(command.arg(format!("{} -B", self.make(size))).quiet().run()?)
+    }
+
+    fn console(&self, size: Size) -> Result<()> {
+        let command = self.sh.cmd(self.porthole.with_file_name("examples/console_bench"));
+        let command = command.env("PORTHOLE_TEST_PYTHON", crate::setup::python(self.sh)?);
+        Ok(command
+            .args([self.porthole, self.folder])
+            .arg(size.stored_sessions.to_string())
+            .quiet()
+            .run()?)
     }
 
     fn with_guests(&self, example: &str, sizes: [usize; 2]) -> Result<()> {

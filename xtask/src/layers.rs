@@ -4,7 +4,7 @@ use anyhow::{Context, Result, ensure};
 use xshell::Shell;
 
 /// A crate uses only those before it.
-pub const ORDER: [&str; 24] = [
+pub const ORDER: [&str; 25] = [
     "capng",
     "porthole-abi",
     "porthole-sensor",
@@ -24,6 +24,7 @@ pub const ORDER: [&str; 24] = [
     "porthole-query",
     "porthole-rules",
     "porthole-replay",
+    "porthole-console",
     "porthole-feed",
     "porthole-runtime",
     "porthole-daemon",

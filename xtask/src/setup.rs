@@ -17,6 +17,7 @@ pub const TO_TEST: &[Packages] = &[
         ("bsdutils", "script"),
         ("busybox-static", ""),
         ("ca-certificates", ""),
+        ("chromium", "chromium"),
         ("cpio", "cpio"),
         ("curl", "curl"),
         ("e2fsprogs", ""),
@@ -42,7 +43,9 @@ pub const TO_TEST: &[Packages] = &[
 /// Independent readers of the Parquet files and of bundles, the linter for their scripts, and real work and real clients to record.
 const PYTHON_PACKAGES: &str = "adbc-driver-flightsql==1.13.0 anthropic==2.25.0 blake3==1.0.12 brotli==1.2.1 cryptography==51.0.1 duckdb==1.4.1 \
     grpcio==1.86.1 grpcio-tools==1.86.1 h2==4.4.1 jsonschema==4.26.0 mcp==2.4.1 ocsf-json-schema==1.2.0 \
-    openai==3.76.1 pyarrow==27.0.0 pyte==0.8.2 pytest==8.4.2 ruff==0.17.8 websockets==17.4 zstandard==0.26.0";
+    openai==3.76.1 playwright==1.66.1 pyarrow==27.0.0 pyte==0.8.2 pytest==8.4.2 ruff==0.17.8 websockets==17.4 zstandard==0.26.0";
+/// They check the console's scripts and pages. Building it needs none.
+const NODE_PACKAGES: &str = "@biomejs/biome@2.6.12 axe-core@4.14.1 typescript@7.1.2";
 
 /// Where tools are kept that are not the system's.
 pub fn tools_folder() -> Result<PathBuf> {
@@ -119,17 +122,35 @@ pub fn vsock_device(sh: &Shell) -> Result<PathBuf> {
     Ok(program)
 }
 
-pub fn grpcurl(sh: &Shell) -> Result<PathBuf> {
-    let root = tools_folder()?.join("grpcurl");
-    let program = which::which("grpcurl").unwrap_or(root.join("bin/grpcurl"));
+/// `package` is its name, or that and `=` and a version.
+pub fn from_conda(sh: &Shell, package: &str) -> Result<PathBuf> {
+    let name = package.split('=').next().unwrap_or(package);
+    let root = tools_folder()?.join(name);
+    let program = which::which(name).unwrap_or(root.join("bin").join(name));
     if !program.exists() {
         which::which("micromamba")
-            .context("the tests need grpcurl, or micromamba to install it with")?;
-        eprintln!("Installing with micromamba, into {}: grpcurl", root.display());
-        cmd!(sh, "micromamba create --quiet --yes --prefix {root} --channel conda-forge grpcurl")
+            .with_context(|| format!("the tests need {name}, or micromamba to install it with"))?;
+        eprintln!("Installing with micromamba, into {}: {package}", root.display());
+        cmd!(sh, "micromamba create --quiet --yes --prefix {root} --channel conda-forge {package}")
             .run()?;
     }
     Ok(program)
+}
+
+/// Gives their `node_modules`.
+pub fn node_packages(sh: &Shell) -> Result<PathBuf> {
+    let folder = tools_folder()?.join("node");
+    let installed = folder.join("installed");
+    if sh.read_file(&installed).ok().as_deref() != Some(NODE_PACKAGES) {
+        eprintln!("Installing with npm, into {}: {NODE_PACKAGES}", folder.display());
+        let install = cmd!(
+            sh,
+            "npm install --silent --ignore-scripts --no-audit --no-fund --prefix {folder}"
+        );
+        install.args(NODE_PACKAGES.split(' ')).run()?;
+        sh.write_file(installed, NODE_PACKAGES)?;
+    }
+    Ok(folder.join("node_modules"))
 }
 
 pub fn python(sh: &Shell) -> Result<PathBuf> {

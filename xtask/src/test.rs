@@ -16,6 +16,11 @@ pub fn run(sh: &Shell) -> Result<()> {
         cmd!(sh, "shellcheck").args(scripts.lines()).run()?;
         let python = setup::python(sh)?;
         cmd!(sh, "{python} -m ruff check --no-cache cli/tests/programs").run()?;
+        let node = setup::node_packages(sh)?.join(".bin");
+        let console = sh.push_dir("dashboards");
+        cmd!(sh, "{node}/biome ci --error-on-warnings assets").run()?;
+        cmd!(sh, "{node}/tsc").run()?;
+        drop(console);
         Ok(cmd!(sh, "perlcritic --quiet")
             .args(cmd!(sh, "git ls-files *.pl").read()?.lines())
             .run()?)
@@ -46,7 +51,9 @@ pub fn cargo_test(sh: &Shell) -> Result<Cmd<'_>> {
     let command = cmd!(sh, "cargo test --locked --workspace --all-targets --no-fail-fast");
     let command = command
         .env("PORTHOLE_TEST_PYTHON", setup::python(sh)?)
-        .env("PORTHOLE_TEST_GRPCURL", setup::grpcurl(sh)?)
+        .env("PORTHOLE_TEST_GRPCURL", setup::from_conda(sh, "grpcurl")?)
+        .env("PORTHOLE_TEST_PROMETHEUS", setup::from_conda(sh, "prometheus=2.34.0")?)
+        .env("PORTHOLE_TEST_AXE", setup::node_packages(sh)?.join("axe-core/axe.min.js"))
         .env("PORTHOLE_TEST_VSOCK", setup::vsock_device(sh)?);
     let runner = "CARGO_TARGET_X86_64_UNKNOWN_LINUX_GNU_RUNNER";
     Ok(if setup::is_root(sh) { command } else { command.env(runner, "sudo --preserve-env") })

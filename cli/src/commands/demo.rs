@@ -1,8 +1,9 @@
 //! `porthole demo`: a tour, made of the commands that a user would type.
 
-use std::io::{Write, stdout};
+use std::io::{IsTerminal, Write, stderr, stdin, stdout};
+use std::os::unix::process::CommandExt;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
 use crate::CHECK_FAILED;
 use crate::places::Places;
@@ -52,6 +53,33 @@ const NEXT: &str = "Next, try:
   porthole sql describe                       list the tables
   porthole sql                                open a shell";
 
+const CONSOLE: &str = "Or see it all in the console:
+  porthole token create --role analyst        make a token to sign in with
+  porthole serve                              then open http://127.0.0.1:7871";
+
+/// If so, this process becomes the server.
+fn offer_the_console(places: &Places) -> Result<u8> {
+    if !stdin().is_terminal() || !stdout().is_terminal() {
+        return Ok(0);
+    }
+    let mut answer = String::new();
+    write!(stderr(), "\nStart the console now? [y/N] ")?;
+    stdin().read_line(&mut answer)?;
+    if !["y", "yes"].contains(&answer.trim().to_lowercase().as_str()) {
+        return Ok(0);
+    }
+    writeln!(
+        stdout(),
+        "Open the HTTP address below, and sign in with this token. It lasts 12 hours, and Ctrl-C stops the server."
+    )?;
+    let token = ["token", "create", "--role", "analyst", "--expires", "12h"];
+    ensure!(
+        super::porthole(places.store.root())?.args(token).status()?.success(),
+        "no token could be made"
+    );
+    Err(super::porthole(places.store.root())?.arg("serve").exec().into())
+}
+
 pub fn demo(places: &Places) -> Result<u8> {
     let workspace = tempfile::Builder::new().prefix("porthole-demo-").tempdir()?;
     FILES.iter().try_for_each(|(name, text)| std::fs::write(workspace.path().join(name), text))?;
@@ -75,6 +103,7 @@ pub fn demo(places: &Places) -> Result<u8> {
         }
         writeln!(stdout())?;
     }
-    writeln!(stdout(), "{NEXT}")?;
-    Ok(0)
+    writeln!(stdout(), "{NEXT}\n\n{CONSOLE}")?;
+    drop(workspace);
+    offer_the_console(places)
 }

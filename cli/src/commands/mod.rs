@@ -126,6 +126,7 @@ pub fn here(command: Command, places: Places) -> Result<u8> {
         Command::Kill(arguments) => policy::respond(&places, Response::Kill, &arguments)?,
         Command::Policy(command) => policy::policy(&places, command)?,
         Command::Triage(arguments) => triage::triage(&places, &arguments)?,
+        Command::Assign(arguments) => triage::assign(&places, &arguments)?,
         Command::Exception(command) => triage::exception(&places, command)?,
         Command::Show(arguments) => show::show(&places, arguments)?,
         Command::Replay(arguments) => replay::replay(&places, &arguments)?,

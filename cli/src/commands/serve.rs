@@ -21,7 +21,7 @@ pub struct ServeArguments {
     /// Where the feed, Flight SQL and --server are served; port 0 is any that is free [default: 127.0.0.1:7870]
     #[arg(long, value_name = "ADDR", value_parser = address)]
     grpc: Option<SocketAddr>,
-    /// Where health, readiness and metrics are served [default: 127.0.0.1:7871]
+    /// Where the console, health and metrics are served [default: 127.0.0.1:7871]
     #[arg(long, value_name = "ADDR", value_parser = address)]
     http: Option<SocketAddr>,
     /// Listen beyond loopback even without TLS

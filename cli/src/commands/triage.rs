@@ -1,4 +1,4 @@
-//! `porthole triage` and `exception`.
+//! `porthole triage`, `assign` and `exception`.
 
 use std::collections::BTreeMap;
 use std::io::{Write, stdout};
@@ -6,6 +6,7 @@ use std::io::{Write, stdout};
 use anyhow::Result;
 use clap::{Args, Subcommand};
 use porthole_query::literal;
+use porthole_schema::text::printable;
 
 use crate::output::{self, Format};
 use crate::places::Places;
@@ -25,6 +26,19 @@ pub struct TriageArguments {
     /// Why
     #[arg(long, value_name = "TEXT", value_parser = values::words)]
     reason: String,
+}
+
+#[derive(Args)]
+pub struct AssignArguments {
+    /// An incident's id, the start of one, or that of one of its findings
+    #[arg(value_name = "FINDING", value_parser = values::words)]
+    incident: String,
+    /// Who is to look into it [default: you]
+    #[arg(long, value_name = "WHO", value_parser = values::words)]
+    to: Option<String>,
+    /// Leave it to nobody
+    #[arg(long, conflicts_with = "to")]
+    nobody: bool,
 }
 
 #[derive(Subcommand)]
@@ -83,6 +97,16 @@ pub fn triage(
 ) -> Result<()> {
     let ids = porthole_rules::triage(&places.keeper(), finding, decision, reason)?;
     Ok(ids.iter().try_for_each(|id| writeln!(stdout(), "finding {id} is {decision}"))?)
+}
+
+pub fn assign(
+    places: &Places,
+    AssignArguments { incident, to, nobody }: &AssignArguments,
+) -> Result<()> {
+    let keeper = places.keeper();
+    let assignee = (!nobody).then(|| to.as_deref().unwrap_or(&keeper.actor));
+    let id = porthole_rules::assign(&keeper, incident, assignee)?;
+    Ok(writeln!(stdout(), "incident {id} goes to {}", printable(assignee.unwrap_or("nobody")))?)
 }
 
 pub fn exception(places: &Places, command: ExceptionCommand) -> Result<()> {

@@ -1,18 +1,8 @@
 use std::io::Write;
-use std::sync::LazyLock;
 
 use anyhow::Result;
-use arrow::array::ArrayRef;
-use arrow::datatypes::FieldRef;
-use arrow::json::writer::{EncoderOptions, NullableEncoder, make_encoder};
-use porthole_query::Answer;
+use porthole_query::{Answer, json_encoder};
 use porthole_schema::text::is_unsafe;
-
-pub fn encoder<'a>(field: &'a FieldRef, column: &'a ArrayRef) -> Result<NullableEncoder<'a>> {
-    static OPTIONS: LazyLock<EncoderOptions> =
-        LazyLock::new(|| EncoderOptions::default().with_explicit_nulls(true));
-    Ok(make_encoder(field, column, &OPTIONS)?)
-}
 
 /// An object to a line, as they come, with or without an array around them.
 pub fn write(answer: Answer, in_array: bool, out: &mut impl Write) -> Result<()> {
@@ -32,8 +22,8 @@ pub fn write(answer: Answer, in_array: bool, out: &mut impl Write) -> Result<()>
     for batch in answer.batches {
         let batch = batch?;
         let encoders =
-            fields.iter().zip(batch.columns()).map(|(field, column)| encoder(field, column));
-        let mut encoders = encoders.collect::<Result<Vec<_>>>()?;
+            fields.iter().zip(batch.columns()).map(|(field, column)| json_encoder(field, column));
+        let mut encoders = encoders.collect::<Result<Vec<_>, _>>()?;
         for row in 0..batch.num_rows() {
             line.clear();
             line.push(b'{');

@@ -1,6 +1,5 @@
 //! Prints a query's rows. Whatever a workload wrote stays text, in every format.
 
-mod csv;
 mod json;
 mod table;
 
@@ -9,8 +8,7 @@ use std::io::{BufWriter, Write};
 use std::sync::Arc;
 
 use anyhow::Result;
-use arrow::array::{ArrayRef, MapBuilder, RecordBatch, StringBuilder};
-use arrow::util::display::{ArrayFormatter, FormatOptions};
+use arrow::array::{ArrayRef, MapBuilder, StringBuilder};
 use clap::ValueEnum;
 use porthole_query::Answer;
 
@@ -36,7 +34,7 @@ pub fn write(answer: Answer, format: Format, to: impl Write) -> Result<()> {
         Format::Table => table::write(answer, &mut out)?,
         Format::Json => json::write(answer, true, &mut out)?,
         Format::Jsonl => json::write(answer, false, &mut out)?,
-        Format::Csv => csv::write(answer, &mut out)?,
+        Format::Csv => answer.write_csv::<anyhow::Error>(&mut out)?,
     }
     Ok(out.flush()?)
 }
@@ -50,30 +48,4 @@ pub fn maps<'a>(rows: impl Iterator<Item = &'a BTreeMap<String, String>>) -> Res
         maps.append(true)?;
     }
     Ok(Arc::new(maps.finish()))
-}
-
-/// Calls `take` with the text of each row's cells. NULL is empty, and a list or a map is JSON.
-fn for_each_row(
-    batch: &RecordBatch,
-    mut take: impl FnMut(Vec<String>) -> Result<()>,
-) -> Result<()> {
-    let options = FormatOptions::new();
-    let mut columns: Vec<Box<dyn FnMut(usize) -> Result<String>>> = Vec::new();
-    for (field, column) in batch.schema_ref().fields().iter().zip(batch.columns()) {
-        columns.push(if field.data_type().is_nested() {
-            let mut encoder = json::encoder(field, column)?;
-            Box::new(move |row| {
-                let mut bytes = Vec::new();
-                if !encoder.is_null(row) {
-                    encoder.encode(row, &mut bytes);
-                }
-                Ok(String::from_utf8(bytes)?)
-            })
-        } else {
-            let formatter = ArrayFormatter::try_new(column, &options)?;
-            Box::new(move |row| Ok(formatter.value(row).try_to_string()?))
-        });
-    }
-    (0..batch.num_rows())
-        .try_for_each(|row| take(columns.iter_mut().map(|cell| cell(row)).collect::<Result<_>>()?))
 }

@@ -49,15 +49,14 @@ pub fn write(answer: Answer, out: &mut impl Write) -> Result<()> {
     };
     let mut table = page();
     for batch in answer.batches {
-        super::for_each_row(&batch?, |cells| {
+        for cells in porthole_query::text_rows(&batch?)? {
             if table.row_count() == PAGE_ROWS {
                 writeln!(out, "{}\n", std::mem::replace(&mut table, page()).trim_fmt())?;
             }
             table.add_row(
-                cells.iter().map(|cell| printable(&shorten(cell, CELL_LIMIT)).into_owned()),
+                cells?.iter().map(|cell| printable(&shorten(cell, CELL_LIMIT)).into_owned()),
             );
-            Ok(())
-        })?;
+        }
     }
     Ok(writeln!(out, "{}", table.trim_fmt())?)
 }

@@ -28,6 +28,7 @@ const LOGGED_BY_NAME: [&str; 3] = ["erase", "export", "token revoke"];
 
 /// Gives the exit code.
 pub fn work(places: Places) -> Result<u8> {
+    let places = Places { store: places.store.remembering(), ..places };
     let (job, request) = match worker::begin(&places.store)? {
         Work::Done(code) => return Ok(code),
         Work::Command(job, request) => (*job, request),

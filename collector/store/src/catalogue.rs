@@ -7,7 +7,7 @@
 use std::fs::File;
 use std::io::{Read, Seek, SeekFrom};
 use std::path::Path;
-use std::sync::Once;
+use std::sync::{Arc, Once};
 
 use serde::Serialize;
 
@@ -49,6 +49,28 @@ fn open(path: &Path) -> Result<(File, (u64, u64))> {
     }
     let length = file.metadata().at("read", path)?.len();
     Ok((file, (u64::from_le_bytes(header[1]), length)))
+}
+
+impl Store {
+    /// For a process that looks again and again. Each look then reads only what the catalogue has gained.
+    pub fn remembering(self) -> Self {
+        Self { remembered: Some(Arc::default()), ..self }
+    }
+
+    /// The catalogue that `work` is given has yet to catch up.
+    pub(crate) fn with_catalogue<T>(
+        &self,
+        work: impl FnOnce(&mut Catalogue) -> Result<T>,
+    ) -> Result<T> {
+        let swap = |other| match &self.remembered {
+            Some(kept) => std::mem::replace(&mut *kept.lock().expect("no holder panics"), other),
+            None => other,
+        };
+        let mut catalogue = swap(Catalogue::default());
+        let done = work(&mut catalogue)?;
+        swap(catalogue);
+        Ok(done)
+    }
 }
 
 impl Catalogue {

@@ -85,6 +85,11 @@ impl DataFile {
         self.parts.chunk_by(|a, b| a.session == b.session).map(|parts| &parts[0].session)
     }
 
+    /// Each session's rows, in the file's order.
+    pub fn runs(&self) -> impl Iterator<Item = (&SessionId, u64)> {
+        self.parts.iter().map(|part| (&part.session, part.rows))
+    }
+
     /// For a message.
     pub(crate) fn whose(&self) -> String {
         const NAMED: usize = 5;

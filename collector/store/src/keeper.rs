@@ -104,13 +104,15 @@ impl Store {
             )));
         }
         self.recover()?;
-        let (lease, mut catalogue) = (Lease::take(self)?, Catalogue::default());
-        let result = work(&lease, &mut catalogue);
-        if !matches!(result, Err(Error::Io { .. })) {
-            // If this fails, recovery does it.
-            let _ = lease.give_up(&mut catalogue);
-        }
-        result
+        let lease = Lease::take(self)?;
+        self.with_catalogue(|catalogue| {
+            let result = work(&lease, catalogue);
+            if !matches!(result, Err(Error::Io { .. })) {
+                // If this fails, recovery does it.
+                let _ = lease.give_up(catalogue);
+            }
+            result
+        })
     }
 
     /// If the disk is full, it does the work again with the reserve's room.

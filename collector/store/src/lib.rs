@@ -42,7 +42,7 @@ use std::fs::{self, File};
 use std::io::ErrorKind;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 pub use baselines::StoredBaseline;
 pub use blobs::{BlobWriter, Blobs, Entry, EntryKind, Tree};
@@ -80,13 +80,14 @@ pub struct Store {
     warn: fn(&str),
     disk: Arc<dyn Disk>,
     view: View,
+    remembered: Option<Arc<Mutex<catalogue::Catalogue>>>,
 }
 
 impl Store {
     /// Touches nothing. A store is made by its first writer, and until then reads as empty.
     /// Its signing key is kept in the folder `keys`.
     pub fn at(root: PathBuf, keys: PathBuf, warn: fn(&str)) -> Self {
-        Self { root, keys, warn, disk: Arc::new(RealDisk), view: View::default() }
+        Self { root, keys, warn, disk: Arc::new(RealDisk), view: View::default(), remembered: None }
     }
 
     pub fn keys(&self) -> &Path {

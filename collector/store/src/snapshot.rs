@@ -13,7 +13,7 @@ use crate::excerpt::{Choice, Excerpt};
 use crate::file::{Part, Place, Positions};
 use crate::state::{Commit, State};
 use crate::wal::Segment;
-use crate::{Blobs, Error, Result, Session, Store, Stored, View, placing};
+use crate::{Blobs, DataFile, Error, Result, Session, Store, Stored, View, placing};
 
 /// Where a method takes `wanted`, it leaves out what has rows of no wanted session. Others' rows
 /// may remain.
@@ -38,7 +38,14 @@ impl Snapshot {
     pub(crate) fn take(store: &Store) -> Result<(Self, File)> {
         let reading = placing::keep_retired(store)?;
         let lock = store.lock_with(File::lock_shared)?;
-        let Catalogue { mut state, damage, .. } = Catalogue::read(store)?;
+        let (mut state, damage) = store.with_catalogue(|catalogue| {
+            catalogue.catch_up(store)?;
+            if store.remembered.is_some() && catalogue.damage.is_none() {
+                return Ok((catalogue.state.clone(), None));
+            }
+            let Catalogue { state, damage, .. } = std::mem::take(catalogue);
+            Ok((state, damage))
+        })?;
         let logs = std::mem::take(&mut state.logs).into_iter();
         let logs = logs.map(|(id, log)| Ok((Arc::new(Segment::open(store, &id)?), log.commits)));
         let (logs, catalogue_damage) = (logs.collect::<Result<_>>()?, damage.map(Arc::new));
@@ -49,8 +56,7 @@ impl Snapshot {
     pub(crate) fn of_sealed(store: &Store, mut state: State, reading: File) -> Self {
         let place = Place::Store(Arc::new(store.clone()));
         let files = std::mem::take(&mut state.files).into_values();
-        let files =
-            files.map(|file| Stored { file: Arc::new(file), place: place.clone() }).collect();
+        let files = files.map(|file| Stored { file, place: place.clone() }).collect();
         Self {
             root: Some(store.root.clone()),
             blobs: Blobs::of_store(&store.root),
@@ -66,6 +72,32 @@ impl Snapshot {
     /// The erased ones too.
     pub fn sessions(&self) -> &BTreeMap<SessionId, Session> {
         &self.state.sessions
+    }
+
+    /// When the ledger was last signed.
+    pub fn signed_at(&self) -> Option<i64> {
+        self.state.signed_at
+    }
+
+    /// Without the files and commits that have no row of these sessions.
+    pub fn among(&self, sessions: &[&str]) -> Self {
+        let mut rest = self.clone();
+        let has = |file: &DataFile, id: &str| {
+            file.parts.binary_search_by_key(&id, |it| it.session.as_str()).is_ok()
+        };
+        rest.files.retain(|stored| sessions.iter().any(|id| has(&stored.file, id)));
+        rest.logs
+            .iter_mut()
+            .for_each(|(_, commits)| commits.retain(|it| sessions.contains(&it.session.as_str())));
+        rest
+    }
+
+    /// Without the files and commits that end before this position.
+    pub fn since(&self, position: i64) -> Self {
+        let mut rest = self.clone();
+        rest.files.retain(|stored| stored.file.positions.last >= position);
+        rest.logs.iter_mut().for_each(|(_, commits)| commits.retain(|it| it.position >= position));
+        rest
     }
 
     /// The same snapshot but for one file, if it has that file.

@@ -1,6 +1,7 @@
 //! What the catalogue says: its steps, and the state that they add up to.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use porthole_ledger::{Digest, Keys, Tree};
 use porthole_schema::{SessionId, Stamp};
@@ -99,12 +100,12 @@ pub struct Session {
     pub held: bool,
     /// `None` once it is erased.
     pub(crate) salt: Option<Digest>,
-    pub(crate) started_at: i64,
+    pub started_at: i64,
     /// None of its commits comes before this.
-    pub(crate) first_position: i64,
+    pub first_position: i64,
     pub(crate) ended_at: Option<i64>,
     pub last_seq: i64,
-    pub(crate) last_recorded_at: i64,
+    pub last_recorded_at: i64,
     /// The `seq` up to which each table's rows have expired.
     pub expired: BTreeMap<String, i64>,
     /// The last, with its commit's last `seq`.
@@ -187,7 +188,7 @@ pub struct State {
     pub last_action: i64,
     pub logs: BTreeMap<SegmentId, Log>,
     /// By path.
-    pub files: BTreeMap<String, DataFile>,
+    pub files: BTreeMap<String, Arc<DataFile>>,
     pub tombstones: u64,
     pub tombstones_purged: u64,
     pub retention: Retention,
@@ -195,6 +196,7 @@ pub struct State {
     pub passings: Vec<Passing>,
     pub keys: Keys,
     pub head: Head,
+    pub signed_at: Option<i64>,
     pub moves: Moves,
 }
 
@@ -241,7 +243,7 @@ impl State {
             }
             Step::Added(file) => {
                 self.moves.added.push(file.path.clone());
-                self.files.insert(file.path.clone(), file);
+                self.files.insert(file.path.clone(), file.into());
             }
             Step::Retired(path) => {
                 self.files.remove(&path);
@@ -268,7 +270,9 @@ impl State {
             }
             Step::RetentionSet(retention) => self.retention = retention,
             Step::KeysChanged(keys) => self.keys = keys,
-            Step::Signed(head, at) => (self.head, self.last_time) = (head, at),
+            Step::Signed(head, at) => {
+                (self.head, self.last_time, self.signed_at) = (head, at, Some(at))
+            }
         }
     }
 

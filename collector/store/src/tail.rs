@@ -132,8 +132,7 @@ impl Tail {
         }
         drop(store_lock);
         for file in state.files.values() {
-            let stored =
-                || Stored { file: Arc::new(file.clone()), place: Place::Store(store.clone()) };
+            let stored = || Stored { file: file.clone(), place: Place::Store(store.clone()) };
             excerpt.add_file(state, choice, file, stored);
         }
         Ok(excerpt)

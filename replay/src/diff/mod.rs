@@ -5,6 +5,7 @@ mod files;
 mod inputs;
 
 use conduct::{Conduct, Kind, Step};
+pub use files::{Changed, changed};
 use porthole_schema::text::printable;
 
 use crate::words::{Section, WIDTH, brief, clock};

@@ -160,7 +160,16 @@ impl Tape {
         self.pieces.partition_point(|piece| piece.ts <= ts)
     }
 
-    pub(crate) fn terminal_at(&mut self, ts: i64) -> &Terminal {
+    /// When the screen may next change.
+    pub fn next_change(&self, ts: i64) -> Option<i64> {
+        self.pieces[self.count_at(ts)..]
+            .iter()
+            .find(|it| !matches!(it.what, What::Typed(_)))
+            .map(|it| it.ts)
+    }
+
+    /// Its cells may hold any character.
+    pub fn terminal_at(&mut self, ts: i64) -> &Terminal {
         let wanted = self.count_at(ts);
         let kept = self.kept[..self.kept.partition_point(|it| it.0 <= wanted)].last();
         if wanted < self.fed || kept.is_some_and(|it| it.0 > self.fed) {

@@ -31,7 +31,7 @@ pub use learning::{History, drift_within};
 pub use pack::{Pack, Sources, files_of};
 pub use rule::{Example, Problem, Rule};
 pub use scan::{commit_scan, scan, score};
-pub use triage::triage;
+pub use triage::{assign, triage};
 pub use watch::Failure;
 
 #[derive(Debug, thiserror::Error)]

@@ -64,6 +64,13 @@ impl Sources {
         Ok(sources)
     }
 
+    /// Only the rule that such a file would have, with the lists that were read.
+    pub fn only(mut self, file: &str, text: &str) -> Self {
+        (self.rules, self.problems) = Default::default();
+        self.add_sql(file, text);
+        self
+    }
+
     pub fn has(&self, id: &str) -> bool {
         [crate::anomalies::RULE, crate::authors::RULE].contains(&id)
             || self.rules.iter().any(|rule| rule.id == id)

@@ -1,5 +1,6 @@
 //! The feed's routes. Each subscriber has a thread, which reads only as fast as it is heard.
 
+use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicI64, Ordering::SeqCst};
 use std::sync::{Arc, Mutex, Weak};
 use std::time::{Duration, Instant};
@@ -38,6 +39,16 @@ impl Subscribers {
     pub fn places(&self) -> Vec<(String, Arc<AtomicI64>)> {
         let all = self.0.lock().expect("no holder panics");
         all.iter().filter_map(|(token, place)| Some((token.clone(), place.upgrade()?))).collect()
+    }
+
+    /// By token, how many commits its slowest subscriber is short of `position`.
+    pub fn backlogs(&self, position: i64) -> BTreeMap<String, i64> {
+        let mut slowest = BTreeMap::new();
+        for (token, next) in self.places() {
+            let behind = slowest.entry(token).or_insert(0);
+            *behind = (position + 1 - next.load(SeqCst)).max(*behind);
+        }
+        slowest
     }
 
     fn join(&self, token: &Token) -> Result<Arc<AtomicI64>, Status> {

@@ -2,6 +2,7 @@
 
 pub mod access;
 mod client;
+mod console;
 mod control;
 mod feed;
 mod flight;

@@ -1,8 +1,6 @@
 //! Health, readiness and metrics.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::SeqCst;
 
 use axum::Router;
 use axum::extract::State;
@@ -66,11 +64,8 @@ fn exposition(server: &Server) -> Result<String, crate::Error> {
     registry.register("queries", "Queries and commands that are running", workers.clone());
     registry.register("queries_waiting", "Those that wait for their turn", waiting_workers.clone());
 
-    let (subscribers, mut slowest) = (server.subscribers.places(), BTreeMap::new());
-    for (token, next) in &subscribers {
-        let behind = slowest.entry(token.clone()).or_insert(0);
-        *behind = (front.position + 1 - next.load(SeqCst)).max(*behind);
-    }
+    let (subscribers, slowest) =
+        (server.subscribers.places(), server.subscribers.backlogs(front.position));
     let lag = Family::<[(&str, String); 1], Gauge>::default();
     slowest
         .into_iter()

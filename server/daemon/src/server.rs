@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 
 use arrow_flight::flight_service_server::FlightServiceServer;
 use axum::Router;
+use axum::middleware::from_fn_with_state;
 use porthole_feed::api::control_server::ControlServer;
 use porthole_feed::api::feed_server::FeedServer;
 use porthole_feed::api::guests_server::GuestsServer;
@@ -24,6 +25,7 @@ use tonic_health::ServingStatus;
 use tonic_health::server::HealthReporter;
 
 use crate::access::Tokens;
+use crate::console::{self, SignIns};
 use crate::control::ControlRoutes;
 use crate::feed::{FeedRoutes, Subscribers};
 use crate::flight::FlightRoutes;
@@ -63,6 +65,7 @@ pub struct Server {
     pub guests: Guests,
     pub subscribers: Subscribers,
     pub workers: Workers,
+    pub sign_ins: SignIns,
     pub gauges: Gauges,
     pub reloading: Mutex<()>,
     /// Its last row is committed.
@@ -134,12 +137,8 @@ impl Server {
             )
             .into_axum_router();
         let both = [grpc.clone(), monitoring::routes(self.clone()).fallback_service(grpc)];
-        (
-            both.map(|it| {
-                it.layer(axum::middleware::from_fn_with_state(self.clone(), gate::guard))
-            }),
-            reporter,
-        )
+        let [grpc, http] = both.map(|it| it.layer(from_fn_with_state(self.clone(), gate::guard)));
+        ([grpc, http.layer(from_fn_with_state(self.clone(), console::intercept))], reporter)
     }
 }
 
@@ -201,6 +200,7 @@ impl Serve {
             workers: Workers::new(settings.queries_at_once),
             settings: Mutex::new(settings.into()),
             subscribers: Subscribers::default(),
+            sign_ins: SignIns::default(),
             gauges: Gauges::default(),
             reloading: Mutex::default(),
             has_stopped: AtomicBool::default(),
@@ -235,6 +235,7 @@ impl Serve {
 
         while !scribe.is_finished() {
             server.commons.drop_old_snapshot();
+            server.workers.idle.end_unused();
             match signals.pending().min_by_key(|signal| *signal == SIGHUP) {
                 Some(SIGHUP) => drop(server.spawn(|server| server.reload(caller().name))),
                 Some(_) => break,

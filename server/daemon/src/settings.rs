@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
+use axum::http::Uri;
 use porthole_abi::wire::{Overflow, Recording};
 use porthole_policy::{Mistake, Policy, sections, size, text_file};
 use serde::Deserialize;
@@ -17,10 +18,11 @@ use crate::{Error, listener};
 type Text = Option<Spanned<String>>;
 
 sections! {
-    File { listen: Listen, tls: Option<Spanned<Tls>>, guests: Guests, policies: BTreeMap<String, Spanned<String>>, rules: Rules, upkeep: Upkeep, queries: Queries, }
+    File { listen: Listen, tls: Option<Spanned<Tls>>, guests: Guests, policies: BTreeMap<String, Spanned<String>>, rules: Rules, upkeep: Upkeep, queries: Queries, console: Console, }
     Listen { grpc: Text, http: Text, allow_plaintext: bool, }
     Tls { certificate: Text, key: Text, client_ca: Text, }
     Guests { folder: Text, syscalls: Text, on_overflow: Text, max_pause: Text, }
+    Console { url: Text, hosts: Vec<Spanned<String>>, }
     Rules { folders: Vec<Spanned<String>>, }
     Upkeep { compact_every: Text, retention_every: Text, sign_every: Text, }
     Queries { time: Text, command_time: Text, memory: Text, at_once: Option<Spanned<i64>>, }
@@ -53,6 +55,10 @@ pub struct Settings {
     pub command_time: Duration,
     pub query_memory: u64,
     pub queries_at_once: usize,
+    /// As browsers reach it.
+    pub console_url: Option<Uri>,
+    /// Its other names, in lower case.
+    pub console_hosts: Vec<String>,
 }
 
 /// A port alone is on loopback.
@@ -82,6 +88,25 @@ fn is_second(text: &str, [first, second]: [&str; 2]) -> Result<bool, String> {
     (text == first || text == second)
         .then_some(text == second)
         .ok_or(format!("expected {first} or {second}"))
+}
+
+fn site(text: String) -> Result<Uri, String> {
+    let is_site = |it: &Uri| {
+        matches!(it.scheme_str(), Some("http" | "https"))
+            && it.path_and_query().is_none_or(|it| it == "/")
+    };
+    text.parse()
+        .ok()
+        .filter(is_site)
+        .ok_or("expected a URL with no path, such as https://porthole.example.org".to_owned())
+}
+
+fn host(text: String) -> Result<String, String> {
+    let is_name = !text.is_empty()
+        && text.bytes().all(|it| it.is_ascii_alphanumeric() || b"-._".contains(&it));
+    is_name
+        .then(|| text.to_ascii_lowercase())
+        .ok_or("expected a name with no port, such as porthole.example.org".to_owned())
 }
 
 fn folder(path: PathBuf) -> Result<PathBuf, String> {
@@ -138,7 +163,7 @@ impl Source<'_> {
 
     /// Also says whether plain text is allowed.
     fn settings(&self) -> Result<(Settings, bool), Mistake> {
-        let File { listen, tls, guests, policies, rules, upkeep, queries } =
+        let File { listen, tls, guests, policies, rules, upkeep, queries, console } =
             toml::from_str(self.text).map_err(|error| Mistake::of_toml(self.text, &error))?;
         let limit_ms = Some(self.text(guests.max_pause, "5s", duration)?.as_millis() as u64);
         let drops =
@@ -183,6 +208,12 @@ impl Source<'_> {
             command_time: self.text(queries.command_time, "1h", duration)?,
             query_memory: self.text(queries.memory, "2GiB", memory)?,
             queries_at_once: self.read(queries.at_once, count)?.unwrap_or(8),
+            console_url: self.read(console.url, site)?,
+            console_hosts: console
+                .hosts
+                .into_iter()
+                .filter_map(|it| self.read(Some(it), host).transpose())
+                .collect::<Result<_, _>>()?,
         };
         Ok((settings, listen.allow_plaintext))
     }

@@ -106,7 +106,7 @@ impl Journal {
                     _ => committer.commit(&mut rows, Milestone::None),
                 };
                 if let Some((commons, (since, _))) = commons.zip(queued) {
-                    commons.meter.commit_lag.observe(since.elapsed().as_secs_f64());
+                    commons.meter.note_lag(since.elapsed());
                 }
                 let committed = committed.and_then(|()| committer.commit_sightings(closed));
                 if closed || committed.is_err() {

@@ -21,8 +21,9 @@ pub struct Meter {
     sessions: Gauge,
     pub(crate) busy: Gauge,
     pub(crate) queued_bytes: Gauge,
-    pub(crate) unjudged: Gauge,
-    pub(crate) commit_lag: Histogram,
+    pub unjudged: Gauge,
+    commit_lag: Histogram,
+    pub latest_lag_ms: Gauge,
     pub waiting_for_disk: Gauge,
 }
 
@@ -71,6 +72,7 @@ impl Default for Meter {
             queued_bytes,
             unjudged,
             commit_lag,
+            latest_lag_ms: Gauge::default(),
             waiting_for_disk,
         };
         // An alert on an increase needs a zero to start from.
@@ -114,6 +116,11 @@ impl Meter {
             "Sessions that a full disk holds up",
             self.waiting_for_disk.clone(),
         );
+    }
+
+    pub(crate) fn note_lag(&self, lag: std::time::Duration) {
+        self.commit_lag.observe(lag.as_secs_f64());
+        self.latest_lag_ms.set(lag.as_millis() as i64);
     }
 
     pub(crate) fn count(&self, batches: &Batches, milestone: Milestone) {

@@ -113,7 +113,8 @@ fn the_tour_ends_on_the_leak_and_what_to_try_next() {
             && ending.contains("egress_denied")
             && ending.contains("injection_followed")
             && ending.contains("left as base64 for 127.0.0.1:8443")
-            && ending.contains("Next, try:"),
+            && ending.contains("Next, try:")
+            && ending.contains("porthole serve"),
         "{tour}"
     );
     assert_eq!(lab.row("select bytes_out from flows where remote_port = 8443")["bytes_out"], 163);

@@ -2,6 +2,7 @@
 
 mod access;
 mod clients;
+mod console;
 mod feed;
 mod guests;
 mod limits;

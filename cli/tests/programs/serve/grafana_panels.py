@@ -1,7 +1,7 @@
 """Runs the query of every Grafana panel, and prints its dashboard, its title and how many rows it gave.
 
 Grafana itself is not run. SQL goes through ADBC, whose Go client is the one in Grafana's InfluxDB source, with that
-source's macros expanded. PromQL goes to the Prometheus in the prefix PORTHOLE_TEST_GRAFANA, which scrapes the server.
+source's macros expanded. PromQL goes to the Prometheus that PORTHOLE_TEST_PROMETHEUS names, which scrapes the server.
 """
 
 import json
@@ -52,7 +52,7 @@ def prometheus():
     with tempfile.TemporaryDirectory() as scratch:
         Path(scratch, "prometheus.yml").write_text(replaced(config, "scrape_interval: 15s", "scrape_interval: 1s"))
         Path(scratch, "porthole.token").write_text(token + "\n")
-        program = Path(os.environ["PORTHOLE_TEST_GRAFANA"], "bin/prometheus").absolute()
+        program = os.environ["PORTHOLE_TEST_PROMETHEUS"]
         process = subprocess.Popen([program, f"--web.listen-address={address}", "--log.level=error"], cwd=scratch)
         try:
             yield f"http://{address}/api/v1"

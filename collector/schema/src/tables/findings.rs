@@ -48,3 +48,15 @@ table! {
         reason: Text,
     }
 }
+
+table! {
+    /// Who is looking into an incident. A later one takes its place.
+    assignments: Assignment {
+        /// The incident.
+        incident_id: Text,
+        /// Who assigned it: the name of the caller's account, or of a token's holder.
+        actor: Text,
+        /// To whom. NULL for nobody.
+        assignee: Maybe<Text>,
+    }
+}

@@ -9,7 +9,7 @@ mod record;
 
 pub use content::{Call, Io, Message, Package, Sighting, Tool};
 pub use files::{FileOperation, Version};
-pub use findings::{Decision, Finding};
+pub use findings::{Assignment, Decision, Finding};
 pub use network::{Connection, Dns, Traffic};
 pub use processes::{Exec, Lifecycle, Syscall, SyscallCount};
 pub use record::{Action, Gap, LogEntry, Vmm};
@@ -39,6 +39,7 @@ pub const ALL: &[&Table] = &[
     Finding::TABLE,
     Decision::TABLE,
     Action::TABLE,
+    Assignment::TABLE,
 ];
 
 pub fn named(name: &str) -> Option<&'static Table> {

@@ -39,8 +39,11 @@ impl Store {
                     let is_small = |file: &&DataFile| {
                         file.bytes < LARGE_ENOUGH && !skipped.contains(&self.root.join(&file.path))
                     };
-                    let within =
-                        catalogue.state.files.range(folder.display().to_string()..).map(|it| it.1);
+                    let within = catalogue
+                        .state
+                        .files
+                        .range(folder.display().to_string()..)
+                        .map(|it| &**it.1);
                     let small =
                         within.take_while(|file| partition(file) == folder).filter(is_small);
                     let groups = groups(small.cloned(), |file| file.bytes);

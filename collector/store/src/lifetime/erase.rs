@@ -76,7 +76,7 @@ impl Keeper<'_> {
                         "an erasure is signed, and queries leave out its rows, but some are still in a file: {damage}\n\
                          restore that file and run `porthole compact`, or erase its other sessions too"
                     );
-                    let mut left = catalogue.state.files.values().flat_map(DataFile::sessions);
+                    let mut left = catalogue.state.files.values().flat_map(|it| it.sessions());
                     if left.any(|id| outcome.erased.contains(id)) {
                         return Err(Error::Refused(unfinished));
                     }
@@ -161,8 +161,12 @@ pub fn purge(lease: &Lease, catalogue: &mut Catalogue) -> Result<()> {
             file.parts.iter().filter(|it| state.has_removed(&file.table, it)).count()
         };
         let is_damaged = |file: &DataFile| damaged.iter().any(|(path, _)| *path == file.path);
-        let due =
-            state.files.values().filter(|file| removed(file) > 0 && !is_damaged(file)).cloned();
+        let due = state
+            .files
+            .values()
+            .map(|it| &**it)
+            .filter(|file| removed(file) > 0 && !is_damaged(file))
+            .cloned();
         let (whole, shared): (Vec<_>, Vec<_>) =
             due.partition(|file| removed(file) == file.parts.len());
         whole.into_iter().for_each(|file| transaction.apply(Step::Retired(file.path)));

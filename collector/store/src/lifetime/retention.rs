@@ -16,7 +16,7 @@ use crate::transaction::Transaction;
 use crate::{Error, Keeper, Result, Store, Trusted, Verdict};
 
 /// Without these the rest of a session could not be found, trusted or understood.
-const KEPT_WITH_THE_SESSION: [&str; 3] = ["lifecycle", "gaps", "decisions"];
+const KEPT_WITH_THE_SESSION: [&str; 4] = ["lifecycle", "gaps", "decisions", "assignments"];
 
 /// How long rows are kept. `None` is for ever.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -179,7 +179,9 @@ fn a_well_formed_catalogue_that_lies_fails_verify() {
         ),
         (
             |state| {
-                state.files.values_mut().for_each(|file| file.parts[0].session = "other".into())
+                state.files.values_mut().for_each(|file| {
+                    std::sync::Arc::make_mut(file).parts[0].session = "other".into()
+                })
             },
             "the catalogue describes",
         ),

@@ -20,8 +20,16 @@ use datafusion::prelude::SessionConfig;
 use porthole_schema::{Table, tables};
 
 /// Rules and people add to these after the rows that rules are given.
-const AFTERTHOUGHTS: [&str; 7] =
-    ["findings", "decisions", "actions", "incidents", "exceptions", "access_log", "sessions"];
+const AFTERTHOUGHTS: [&str; 8] = [
+    "findings",
+    "decisions",
+    "assignments",
+    "actions",
+    "incidents",
+    "exceptions",
+    "access_log",
+    "sessions",
+];
 
 pub fn state(functions: Arc<[ScalarUDF]>, lists: BTreeMap<String, RecordBatch>) -> SessionState {
     let state = without_lists(&functions);

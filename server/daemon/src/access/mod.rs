@@ -63,7 +63,7 @@ const COMMANDS: &[(&[&str], &[Role], Reach)] = &[
     (&["sessions", "findings", "incidents", "sightings", "leaks", "show", "policy suggest", "rules list", "rules show", "rules scan", "key show"], READERS, Seen),
     (&["export", "diff"], READERS, Content),
     (&["verify", "checkpoint", "retention", "hold list", "exception list", "baseline show", "baseline diff", "baseline score"], READERS, Sessions),
-    (&["triage", "freeze", "thaw", "kill"], &[Analyst], Seen),
+    (&["triage", "assign", "freeze", "thaw", "kill"], &[Analyst], Seen),
     (&["exception add", "exception revoke", "baseline learn"], &[Analyst], Sessions),
     (&["hold add"], READERS, Seen),
     (&["hold release"], &[Auditor], Seen),
@@ -114,6 +114,14 @@ impl Token {
             .find(|it| it.0.contains(&command))
             .ok_or(format!("a server does not run `{command}`"))?;
         self.may(&format_args!("`{command}`"), roles, *reach)
+    }
+
+    pub(crate) fn may_use_console(&self) -> Result<(), String> {
+        self.may(&"the console", READERS, Seen)
+    }
+
+    pub(crate) fn commands(&self) -> impl Iterator<Item = &'static str> {
+        COMMANDS.iter().flat_map(|it| it.0).copied().filter(|it| self.may_run(it).is_ok())
     }
 
     fn may(&self, what: &dyn fmt::Display, roles: &[Role], reach: Reach) -> Result<(), String> {

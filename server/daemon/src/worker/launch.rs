@@ -15,6 +15,7 @@ use tokio::sync::{Semaphore, mpsc};
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::Status;
 
+use super::pages::Idle;
 use super::{Job, OUT_OF_MEMORY, SUBCOMMAND, Task};
 use crate::access::Token;
 use crate::server::Server;
@@ -30,14 +31,16 @@ pub enum Piece {
 
 type Pieces = mpsc::Sender<Result<Piece, Status>>;
 
-/// Commands, which can follow a session for an hour, keep no query waiting.
+/// Commands, which can follow a session for an hour, keep no query waiting, and neither keeps a page waiting.
 pub struct Workers {
     queries: Semaphore,
     commands: Semaphore,
+    pages: Semaphore,
+    pub idle: Idle,
 }
 
 /// It is killed when this is dropped.
-struct Running(Option<(Child, tempfile::TempDir)>);
+pub(super) struct Running(Option<(Child, tempfile::TempDir)>);
 
 impl Drop for Running {
     fn drop(&mut self) {
@@ -50,7 +53,18 @@ impl Drop for Running {
 
 impl Workers {
     pub fn new(at_once: usize) -> Self {
-        Self { queries: Semaphore::new(at_once), commands: Semaphore::new(at_once) }
+        let [queries, commands, pages] = [at_once; 3].map(Semaphore::new);
+        Self { queries, commands, pages, idle: Idle::default() }
+    }
+
+    pub(super) async fn turn(&self, server: &Server, task: Task) -> impl Sized + use<'_> {
+        let _waiting = Presence::new(&server.gauges.waiting_workers, 1);
+        let turns = match task {
+            Task::Command => &self.commands,
+            Task::Pages => &self.pages,
+            Task::Describe | Task::Query => &self.queries,
+        };
+        (turns.acquire().await, Presence::new(&server.gauges.workers, 1))
     }
 
     /// The last piece is its exit code, or an error.
@@ -83,10 +97,7 @@ impl Workers {
                 ended = run(&server, &job, request, &pieces) => ended.map(Piece::Exit),
                 refusal = withdrawn => refusal,
                 () = pieces.closed() => return,
-                () = tokio::time::sleep(limit) => Err(Status::deadline_exceeded(format!(
-                    "it was stopped after {}, which is the server's `{key}` in [queries]",
-                    humantime::format_duration(limit)
-                ))),
+                () = tokio::time::sleep(limit) => Err(too_slow(limit, key)),
             };
             let _ = pieces.send(ended).await;
         });
@@ -111,51 +122,71 @@ async fn pass_on(
     }
 }
 
-async fn run(server: &Server, job: &Job, request: Vec<u8>, pieces: &Pieces) -> Result<u8, Status> {
-    let waiting = Presence::new(&server.gauges.waiting_workers, 1);
-    let _turn =
-        if job.task == Task::Command { &server.workers.commands } else { &server.workers.queries }
-            .acquire()
-            .await;
-    drop(waiting);
-    let (_counted, folder) = (Presence::new(&server.gauges.workers, 1), tempfile::tempdir()?);
-    let mut command = porthole_confine::helper(SUBCOMMAND);
-    command.arg("--store").arg(server.store.root()).current_dir(&folder);
-    command.envs(
-        std::env::vars_os()
-            .filter(|it| it.0 == "HOME" || it.0.as_encoded_bytes().starts_with(b"XDG_")),
-    );
-    // Each arena, and each thread's stack, counts against the limit on memory.
-    command.env("TMPDIR", folder.path()).env("MALLOC_ARENA_MAX", "4");
-    command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
-    let mut running = Running(Some((porthole_confine::spawn_bound(command)?, folder)));
-    let (child, _) = running.0.as_mut().expect("it was just started");
+pub(super) fn too_slow(limit: Duration, key: &str) -> Status {
+    let limit = humantime::format_duration(limit);
+    Status::deadline_exceeded(format!(
+        "it was stopped after {limit}, which is the server's `{key}` in [queries]"
+    ))
+}
 
-    let mut input = pipe::Sender::from_owned_fd(child.stdin.take().expect("it is piped").into())?;
-    let line = serde_json::to_vec(job).map_err(io::Error::other)?;
-    input.write_all(&[&line[..], b"\n", &request].concat()).await?;
-    drop((input, request));
+impl Running {
+    pub fn start(server: &Server) -> io::Result<Self> {
+        let (mut command, folder) = (porthole_confine::helper(SUBCOMMAND), tempfile::tempdir()?);
+        command.arg("--store").arg(server.store.root()).current_dir(&folder);
+        command.envs(
+            std::env::vars_os()
+                .filter(|it| it.0 == "HOME" || it.0.as_encoded_bytes().starts_with(b"XDG_")),
+        );
+        // Each arena, and each thread's stack, counts against the limit on memory.
+        command.env("TMPDIR", folder.path()).env("MALLOC_ARENA_MAX", "4");
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        Ok(Self(Some((porthole_confine::spawn_bound(command)?, folder))))
+    }
+
+    pub fn child(&mut self) -> &mut Child {
+        &mut self.0.as_mut().expect("it is there until it is dropped").0
+    }
+
+    /// Tells it its job, and gives its input.
+    pub async fn begin(&mut self, job: &Job) -> io::Result<pipe::Sender> {
+        let mut input =
+            pipe::Sender::from_owned_fd(self.child().stdin.take().expect("it is piped").into())?;
+        input.write_all(&[&serde_json::to_vec(job)?[..], b"\n"].concat()).await.map(|()| input)
+    }
+
+    /// Once its output has ended. `memory` is its limit.
+    pub async fn exit_code(&mut self, memory: u64) -> Result<u8, Status> {
+        let status = loop {
+            match self.child().try_wait()? {
+                Some(status) => break status,
+                None => tokio::time::sleep(Duration::from_millis(1)).await,
+            }
+        };
+        match status.code().map(|it| it as u8) {
+            Some(code) if code != OUT_OF_MEMORY => Ok(code),
+            _ if status.signal().is_some_and(|it| {
+                ![signal_hook::consts::SIGABRT, signal_hook::consts::SIGKILL].contains(&it)
+            }) =>
+            {
+                Err(Status::internal(format!("it ended with {status}")))
+            }
+            _ => Err(Status::resource_exhausted(format!(
+                "it needed more than {} MiB, which is the server's `memory` in [queries]",
+                memory >> 20
+            ))),
+        }
+    }
+}
+
+async fn run(server: &Server, job: &Job, request: Vec<u8>, pieces: &Pieces) -> Result<u8, Status> {
+    let _turn = server.workers.turn(server, job.task).await;
+    let mut running = Running::start(server)?;
+    running.begin(job).await?.write_all(&request).await?;
+    drop(request);
+    let child = running.child();
     tokio::try_join!(
         pass_on(child.stdout.take(), Piece::Stdout, pieces),
         pass_on(child.stderr.take(), Piece::Stderr, pieces)
     )?;
-    let status = loop {
-        match child.try_wait()? {
-            Some(status) => break status,
-            None => tokio::time::sleep(Duration::from_millis(1)).await,
-        }
-    };
-    match status.code().map(|it| it as u8) {
-        Some(code) if code != OUT_OF_MEMORY => Ok(code),
-        _ if status.signal().is_some_and(|it| {
-            ![signal_hook::consts::SIGABRT, signal_hook::consts::SIGKILL].contains(&it)
-        }) =>
-        {
-            Err(Status::internal(format!("it ended with {status}")))
-        }
-        _ => Err(Status::resource_exhausted(format!(
-            "it needed more than {} MiB, which is the server's `memory` in [queries]",
-            job.memory >> 20
-        ))),
-    }
+    running.exit_code(job.memory).await
 }

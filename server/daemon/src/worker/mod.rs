@@ -1,6 +1,7 @@
-//! A query or a command runs in a process of its own, so that its limits are the kernel's, and no failure of it reaches the recorder.
+//! A query, a command or a page runs in a process of its own, so that its limits are the kernel's, and no failure of it reaches the recorder.
 
 mod launch;
+mod pages;
 mod query;
 
 use std::io::Read;
@@ -13,6 +14,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::access::Token;
 pub(crate) use launch::{Piece, Workers};
+pub(crate) use pages::render;
 pub(crate) use query::{Statement, frames};
 
 pub const SUBCOMMAND: &str = "worker";
@@ -37,6 +39,8 @@ pub(crate) enum Task {
     /// Gives a query's parameters and columns, and reads nothing.
     Describe,
     Query,
+    /// Each request then brings its own token.
+    Pages,
 }
 
 pub enum Work {
@@ -48,9 +52,7 @@ pub enum Work {
 /// Reads a line with the job, and then the request. A query is answered here.
 pub fn begin(store: &porthole_store::Store) -> std::io::Result<Work> {
     let (mut line, mut request) = (String::new(), Vec::new());
-    std::io::stdin()
-        .read_line(&mut line)
-        .and_then(|_| std::io::stdin().read_to_end(&mut request))?;
+    std::io::stdin().read_line(&mut line)?;
     let job: Job = serde_json::from_str(&line)?;
     let limit = |most| Rlimit { current: Some(most), maximum: Some(most) };
     setrlimit(Resource::Core, limit(0))?;
@@ -58,6 +60,10 @@ pub fn begin(store: &porthole_store::Store) -> std::io::Result<Work> {
     let _ = setrlimit(Resource::Data, limit(job.memory.saturating_add(SPARE_MEMORY)));
     let _ = rustix::process::nice(5);
     let _ = std::fs::write("/proc/self/oom_score_adj", "1000");
+    if job.task == Task::Pages {
+        return pages::make_pages(store, job.memory).map(|()| Work::Done(0));
+    }
+    std::io::stdin().read_to_end(&mut request)?;
     Ok(match job.task {
         Task::Command => Work::Command(job.into(), RunRequest::decode(&request[..])?),
         _ => Work::Done(query::answer(store, &job, &Statement::decode(&request[..])?)),
