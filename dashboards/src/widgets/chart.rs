@@ -50,7 +50,7 @@ impl Stretch {
             ..SECOND => "%T%.3f",
             _ if step < 60 * SECOND => "%T",
             _ if self.length() <= DAY => "%R",
-            ..DAY => "%m-%d %R",
+            _ if step < DAY => "%m-%d %R",
             _ => "%F",
         };
         let ticks = (self.from.div_euclid(step) + 1..=self.to.div_euclid(step)).map(|it| it * step);
