@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use clap::{Args, Parser, Subcommand};
 use porthole_query::Filter;
 use porthole_runtime::Naming;
-use porthole_schema::Severity;
+use porthole_schema::{Severity, TraceParent};
 
 use crate::commands::attach::{AttachArguments, SensorCommand};
 use crate::commands::baseline::BaselineCommand;
@@ -20,6 +20,7 @@ use crate::commands::inspect::InspectArguments;
 use crate::commands::lifetime::{EraseArguments, HoldCommand, RetentionArguments};
 use crate::commands::model::ModelCommand;
 use crate::commands::policy::{PolicyCommand, ResponseArguments};
+use crate::commands::push::PushCommand;
 use crate::commands::replay::{CheckoutArguments, DiffArguments, ReplayArguments};
 use crate::commands::rerun::RerunArguments;
 use crate::commands::rules::RulesCommand;
@@ -59,6 +60,9 @@ pub enum Command {
     Serve(Box<ServeArguments>),
     /// Print events as JSON lines, from where the last call stopped
     Feed(Box<FeedArguments>),
+    /// Test and list the targets that events are sent to: OTLP, Splunk, syslog and webhooks
+    #[command(subcommand)]
+    Push(PushCommand),
     /// Who may use a server
     #[command(subcommand)]
     Token(TokenCommand),
@@ -225,8 +229,15 @@ pub struct NamingArguments {
 
 impl From<NamingArguments> for Naming {
     fn from(NamingArguments { name, owner, labels, profile }: NamingArguments) -> Self {
-        Self { name, owner, labels: BTreeMap::from_iter(labels).into_iter().collect(), profile }
+        let labels = BTreeMap::from_iter(labels).into_iter().collect();
+        Self { name, owner, labels, profile, trace: callers_trace() }
     }
+}
+
+/// One that is malformed counts as none, as W3C has it.
+pub fn callers_trace() -> Option<TraceParent> {
+    let given = std::env::var("TRACEPARENT").ok().filter(|it| !it.is_empty())?;
+    given.parse().inspect_err(|why| crate::say(&format!("TRACEPARENT is left out: {why}"))).ok()
 }
 
 #[derive(Args)]

@@ -30,6 +30,10 @@ impl Places {
         Ok(Self { store, config, cache: xdg.cache_dir().join("porthole"), job: None })
     }
 
+    pub fn server_settings(&self) -> Option<PathBuf> {
+        Some(self.config.join("serve.toml")).filter(|it| it.exists())
+    }
+
     pub fn bundle(&self) -> Option<&Path> {
         Some(self.store.root()).filter(|root| root.is_file())
     }

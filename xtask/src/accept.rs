@@ -7,7 +7,7 @@ use xshell::{Shell, cmd};
 
 use crate::{build, layers, probes, setup, stage, target_folder, test};
 
-pub const AREAS: [&str; 14] = [
+pub const AREAS: [&str; 15] = [
     "probes",
     "guest",
     "fidelity",
@@ -21,6 +21,7 @@ pub const AREAS: [&str; 14] = [
     "attach",
     "serve",
     "console",
+    "push",
     "install",
 ];
 
@@ -107,6 +108,7 @@ pub fn run(sh: &Shell, area: &str) -> Result<()> {
         }
         "serve" => stage("serve", || tests_with(sh, &[], &["serve::"])),
         "console" => stage("console", || tests_with(sh, &[], &["console::"])),
+        "push" => stage("push", || tests_with(sh, &[], &["push::", "cef::"])),
         _ => bail!("there is no area `{area}`; there are {}", AREAS.join(", ")),
     }
 }

@@ -106,7 +106,8 @@ pub fn run(sh: &Shell, porthole: &Path, size: Size, sigma: Option<&Path>) -> Res
         .and_then(|()| bench.with_guests("network_bench", [size.network_rounds, size.megabytes]))
         .and_then(|()| bench.with_guests("attach_bench", [size.attach_rounds, size.idle_seconds]))
         .and_then(|()| bench.with_guests("serve_bench", [size.sensors, size.serve_seconds]))
-        .and_then(|()| bench.console(size));
+        .and_then(|()| bench.with_python("console_bench", size.stored_sessions))
+        .and_then(|()| bench.with_python("push_bench", size.stored_sessions.div_ceil(100)));
     // Root made some of what is in it.
     as_root(sh, "rm").arg("-rf").arg(folder.path()).quiet().run()?;
     measured
@@ -246,14 +247,10 @@ impl<'a> Bench<'a> {
         Ok(command.arg(format!("{} -B", self.make(size))).quiet().run()?)
     }
 
-    fn console(&self, size: Size) -> Result<()> {
-        let command = self.sh.cmd(self.porthole.with_file_name("examples/console_bench"));
+    fn with_python(&self, example: &str, sessions: usize) -> Result<()> {
+        let command = self.sh.cmd(self.porthole.with_file_name("examples").join(example));
         let command = command.env("PORTHOLE_TEST_PYTHON", crate::setup::python(self.sh)?);
-        Ok(command
-            .args([self.porthole, self.folder])
-            .arg(size.stored_sessions.to_string())
-            .quiet()
-            .run()?)
+        Ok(command.args([self.porthole, self.folder]).arg(sessions.to_string()).quiet().run()?)
     }
 
     fn with_guests(&self, example: &str, sizes: [usize; 2]) -> Result<()> {

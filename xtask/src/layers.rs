@@ -4,7 +4,7 @@ use anyhow::{Context, Result, ensure};
 use xshell::Shell;
 
 /// A crate uses only those before it.
-pub const ORDER: [&str; 25] = [
+pub const ORDER: [&str; 26] = [
     "capng",
     "porthole-abi",
     "porthole-sensor",
@@ -26,6 +26,7 @@ pub const ORDER: [&str; 25] = [
     "porthole-replay",
     "porthole-console",
     "porthole-feed",
+    "porthole-push",
     "porthole-runtime",
     "porthole-daemon",
     "porthole",

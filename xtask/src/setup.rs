@@ -31,6 +31,7 @@ pub const TO_TEST: &[Packages] = &[
         ("openssl", "openssl"),
         ("procps", "top"),
         ("python3-venv", ""),
+        ("rsyslog-gnutls", ""),
         ("runc", "runc"),
         ("runsc", "runsc"),
         ("shellcheck", "shellcheck"),
@@ -43,7 +44,7 @@ pub const TO_TEST: &[Packages] = &[
 /// Independent readers of the Parquet files and of bundles, the linter for their scripts, and real work and real clients to record.
 const PYTHON_PACKAGES: &str = "adbc-driver-flightsql==1.13.0 anthropic==2.25.0 blake3==1.0.12 brotli==1.2.1 cryptography==51.0.1 duckdb==1.4.1 \
     grpcio==1.86.1 grpcio-tools==1.86.1 h2==4.4.1 jsonschema==4.26.0 mcp==2.4.1 ocsf-json-schema==1.2.0 \
-    openai==3.76.1 playwright==1.66.1 pyarrow==27.0.0 pyte==0.8.2 pytest==8.4.2 ruff==0.17.8 websockets==17.4 zstandard==0.26.0";
+    openai==3.76.1 opentelemetry-exporter-otlp==1.46.2 opentelemetry-sdk==1.46.2 playwright==1.66.1 pyarrow==27.0.0 pyte==0.8.2 pytest==8.4.2 ruff==0.17.8 standardwebhooks==1.4.2 websockets==17.4 zstandard==0.26.0";
 /// They check the console's scripts and pages. Building it needs none.
 const NODE_PACKAGES: &str = "@biomejs/biome@2.6.12 axe-core@4.14.1 typescript@7.1.2";
 

@@ -1,13 +1,22 @@
 //! Makes up a fleet's sessions, with values as unevenly spread as real ones.
 
+use std::process::Child;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
+use std::time::Duration;
+
+use anyhow::Result;
 use fastrand::Rng;
 use porthole_schema::tables::*;
 use porthole_schema::{Evidence, Origin, Rows, SessionId, Severity, Witness};
-use porthole_store::{Milestone, Result, SharedWriter};
+use porthole_store::{Milestone, SharedWriter, Store};
 
 /// With its start and end, and what each does.
-pub const EVENTS_PER_PROCESS: usize = 40;
+const EVENTS_PER_PROCESS: usize = 40;
 const PROCESSES_PER_COMMIT: usize = 250;
+pub const PROCESSES_PER_SESSION: usize = 25;
+/// The long session has this part of all the events.
+pub const LONG_SHARE: usize = 100;
+const WRITERS: usize = 64;
 const STEP_NS: i64 = 3_000_000;
 
 /// The first is far the commonest, and there are about `kinds`.
@@ -234,11 +243,56 @@ pub fn record(
             },
         );
     }
-    writer
-        .commit_durably(
-            id,
-            &run.rows.finish(),
-            if is_live { Milestone::None } else { Milestone::End },
-        )
-        .map(drop)
+    writer.commit_durably(
+        id,
+        &run.rows.finish(),
+        if is_live { Milestone::None } else { Milestone::End },
+    )?;
+    Ok(())
+}
+
+/// A process that does not outlive the benchmark.
+pub struct Owned(pub Child);
+
+impl Drop for Owned {
+    fn drop(&mut self) {
+        let _ = (self.0.kill(), self.0.wait());
+    }
+}
+
+/// `work` has the writer for as long as it runs.
+pub fn writing<T>(store: &Store, work: impl FnOnce(&SharedWriter) -> Result<T>) -> Result<T> {
+    let ((writer, scribe), is_done) = (store.shared_writer()?, AtomicBool::new(false));
+    std::thread::scope(|scope| {
+        let scribe =
+            scope.spawn(|| scribe.work(|| Duration::from_secs(60), || is_done.load(SeqCst)));
+        let done = work(&writer);
+        is_done.store(true, SeqCst);
+        scribe.join().expect("it does not panic")?;
+        done
+    })
+}
+
+/// The first is the long one.
+pub fn fill(writer: &SharedWriter, sessions: usize) -> Result<()> {
+    let next = AtomicUsize::new(0);
+    let record = || {
+        std::iter::repeat_with(|| next.fetch_add(1, SeqCst))
+            .take_while(|it| *it < sessions)
+            .try_for_each(|number| {
+                let length = if number == 0 { sessions.div_ceil(LONG_SHARE) } else { 1 };
+                anyhow::Ok(record(
+                    writer,
+                    &SessionId::random()?,
+                    number,
+                    length * PROCESSES_PER_SESSION,
+                    false,
+                )?)
+            })
+    };
+    std::thread::scope(|scope| {
+        Vec::from_iter((0..WRITERS).map(|_| scope.spawn(record)))
+            .into_iter()
+            .try_for_each(|it| it.join().expect("it does not panic"))
+    })
 }

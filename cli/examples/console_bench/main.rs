@@ -5,64 +5,15 @@ mod fleet;
 
 use std::io::{BufRead, BufReader};
 use std::path::Path;
-use std::process::{Child, Command, Stdio};
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
-use std::time::{Duration, Instant};
+use std::process::{Command, Stdio};
+use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
+use fleet::{LONG_SHARE, Owned, PROCESSES_PER_SESSION, fill, writing};
 use porthole_schema::SessionId;
-use porthole_store::{SharedWriter, Store};
+use porthole_store::Store;
 
-const PROCESSES_PER_SESSION: usize = 25;
-/// The long session has this part of all the events.
-const LONG_SHARE: usize = 100;
 const LIVE_SESSIONS: usize = 20;
-const WRITERS: usize = 64;
-
-struct Server(Child);
-
-impl Drop for Server {
-    fn drop(&mut self) {
-        let _ = (self.0.kill(), self.0.wait());
-    }
-}
-
-/// `work` has the writer for as long as it runs.
-fn writing<T>(store: &Store, work: impl FnOnce(&SharedWriter) -> Result<T>) -> Result<T> {
-    let ((writer, scribe), is_done) = (store.shared_writer()?, AtomicBool::new(false));
-    std::thread::scope(|scope| {
-        let scribe =
-            scope.spawn(|| scribe.work(|| Duration::from_secs(60), || is_done.load(SeqCst)));
-        let done = work(&writer);
-        is_done.store(true, SeqCst);
-        scribe.join().expect("it does not panic")?;
-        done
-    })
-}
-
-/// The first is the long one.
-fn fill(writer: &SharedWriter, sessions: usize) -> Result<()> {
-    let next = AtomicUsize::new(0);
-    let record = || {
-        std::iter::repeat_with(|| next.fetch_add(1, SeqCst))
-            .take_while(|it| *it < sessions)
-            .try_for_each(|number| {
-                let length = if number == 0 { sessions.div_ceil(LONG_SHARE) } else { 1 };
-                anyhow::Ok(fleet::record(
-                    writer,
-                    &SessionId::random()?,
-                    number,
-                    length * PROCESSES_PER_SESSION,
-                    false,
-                )?)
-            })
-    };
-    std::thread::scope(|scope| {
-        Vec::from_iter((0..WRITERS).map(|_| scope.spawn(record)))
-            .into_iter()
-            .try_for_each(|it| it.join().expect("it does not panic"))
-    })
-}
 
 /// In milliseconds, with what it printed.
 fn timed(command: &mut Command) -> Result<(f64, String)> {
@@ -122,7 +73,7 @@ fn measure(porthole: &dyn Fn(&[&str]) -> Command, rounds: usize) -> Result<()> {
         Vec::from_iter(found.split(',')).try_into().ok().context("no finding")?;
     let token = timed(&mut porthole(&["token", "create", "--role", "analyst"]))?.1;
     let mut server =
-        Server(porthole(&["serve", "--grpc", "0", "--http", "0"]).stderr(Stdio::piped()).spawn()?);
+        Owned(porthole(&["serve", "--grpc", "0", "--http", "0"]).stderr(Stdio::piped()).spawn()?);
     let mut said =
         BufReader::new(server.0.stderr.take().context("no output")?).lines().map_while(Result::ok);
     let ready = said.find(|it| it.starts_with("ready")).context("the server did not start")?;

@@ -98,6 +98,9 @@ pub fn guests(server: &Client, command: GuestsCommand) -> Result<()> {
                 netns,
                 pid,
                 policy,
+                traceparent: crate::arguments::callers_trace()
+                    .map(|it| it.to_string())
+                    .unwrap_or_default(),
             };
             Ok(writeln!(stdout(), "{}", server.add_guest(guest)?.session_id)?)
         }

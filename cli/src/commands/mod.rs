@@ -13,6 +13,7 @@ mod judging;
 pub mod lifetime;
 pub mod model;
 pub mod policy;
+pub mod push;
 mod read;
 mod recording;
 pub mod replay;
@@ -97,6 +98,7 @@ pub fn here(command: Command, places: Places) -> Result<u8> {
         Command::Sql { query, format } => sql::sql(&places, None, query, format)?,
         Command::Serve(arguments) => serve::serve(*arguments, places)?,
         Command::Feed(arguments) => feed::feed(&places, None, &arguments)?,
+        Command::Push(command) => return push::push(&places, command),
         Command::Token(command) => token::token(&places, command)?,
         Command::Guests(_) | Command::Reload => {
             return Err(

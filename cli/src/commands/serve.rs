@@ -45,7 +45,7 @@ pub fn serve(arguments: ServeArguments, places: Places) -> Result<()> {
     if print_unit {
         return Ok(write!(stdout(), "{SYSTEMD_UNIT}")?);
     }
-    let file = config.or(Some(places.config.join("serve.toml")).filter(|it| it.exists()));
+    let file = config.or_else(|| places.server_settings());
     let overrides =
         Overrides { file, grpc, http, allow_plaintext, folder: watch, rules: rules.folders };
     let serve = Serve { model: model.files(&places), store: places.store, overrides, note: say };

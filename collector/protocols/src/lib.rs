@@ -1,6 +1,7 @@
 //! Reads HTTP, model APIs and MCP out of byte streams. Nothing here trusts what it is given.
 
 mod exchange;
+pub mod genai;
 pub mod hook;
 pub mod http;
 mod json;

@@ -10,6 +10,7 @@ mod stream;
 mod table;
 pub mod tables;
 pub mod text;
+mod trace;
 
 pub use cells::Cells;
 pub use column::Evidence;
@@ -18,6 +19,7 @@ pub use rows::{Batches, Origin, Row, Rows, Stamped, Witness};
 pub use severity::Severity;
 pub use stream::{Keep, Stream};
 pub use table::{Column, Stamp, Table};
+pub use trace::TraceParent;
 
 /// The host's clock, in nanoseconds since 1970, as the time columns hold it.
 pub fn now_ns() -> i64 {

@@ -10,6 +10,7 @@ use axum::response::{IntoResponse, Response};
 use tonic::{Code, Status};
 
 use crate::access::{self, Token};
+use crate::otlp;
 use crate::server::Server;
 
 /// JDBC and ODBC drivers send a token as a password.
@@ -66,6 +67,10 @@ pub async fn guard(
         .is_some_and(|it| it.as_bytes().starts_with(b"application/grpc"))
     {
         true => refusal.into_http(),
+        false if request.uri().path() == otlp::HTTP_PATH => {
+            ([(WWW_AUTHENTICATE, "Bearer")], otlp::refusal(request.headers(), status, &refusal))
+                .into_response()
+        }
         false => (status, [(WWW_AUTHENTICATE, "Bearer")], format!("{}\n", refusal.message()))
             .into_response(),
     }

@@ -10,6 +10,8 @@ mod gate;
 mod guests;
 mod listener;
 mod monitoring;
+mod otlp;
+mod pushers;
 mod reload;
 mod server;
 mod settings;

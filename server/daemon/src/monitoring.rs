@@ -1,6 +1,7 @@
 //! Health, readiness and metrics.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
 
 use axum::Router;
 use axum::extract::State;
@@ -54,7 +55,7 @@ async fn metrics(State(server): State<Arc<Server>>) -> impl IntoResponse {
     }
 }
 
-fn exposition(server: &Server) -> Result<String, crate::Error> {
+pub fn exposition(server: &Server) -> Result<String, crate::Error> {
     let (mut registry, front) = (Registry::with_prefix("porthole"), server.tail.front()?);
     server.commons.meter.register(&mut registry);
     let Gauges { refusals, failures, feed_events, workers, waiting_workers } = &server.gauges;
@@ -85,6 +86,24 @@ fn exposition(server: &Server) -> Result<String, crate::Error> {
         gauge.set(value);
         registry.register(name, help, gauge);
     }
+    let [sent, rejected, failures] =
+        [(); 3].map(|()| Family::<[(&str, String); 1], Counter>::default());
+    let lag = Family::<[(&str, String); 1], Gauge>::default();
+    for (name, progress) in server.pushers.progress() {
+        let target = [("target", name)];
+        for (family, count) in [
+            (&sent, &progress.sent),
+            (&rejected, &progress.rejected),
+            (&failures, &progress.failures),
+        ] {
+            family.get_or_create(&target).inc_by(count.load(SeqCst));
+        }
+        lag.get_or_create(&target).set(progress.commits_behind(front.position));
+    }
+    registry.register("push_sent", "Events, spans or metrics that a target has taken", sent);
+    registry.register("push_rejected", "Those that it has refused for good", rejected);
+    registry.register("push_failures", "Tries that failed", failures);
+    registry.register("push_lag_commits", "How far a target is behind", lag);
     let mut text = String::new();
     prometheus_client::encoding::text::encode(&mut text, &registry).expect("a string takes it");
     Ok(text)

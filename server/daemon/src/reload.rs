@@ -82,7 +82,7 @@ impl Server {
     }
 
     /// Says what has changed.
-    pub fn reload(&self, actor: String) -> Result<String, Error> {
+    pub fn reload(self: &std::sync::Arc<Self>, actor: String) -> Result<String, Error> {
         self.tell_of_reload(|| {
             let (old, new) = (self.settings(), self.overrides.settings()?);
             let fixed = |it: &Settings| (it.grpc, it.http, it.tls.is_some(), it.queries_at_once);
@@ -91,6 +91,7 @@ impl Server {
             }
             let changes = self.take_up_rules(&new.rules, actor)?;
             self.set_settings(new);
+            self.take_up_targets()?;
             Ok(format!("the settings are reloaded; {changes}"))
         })
     }

@@ -15,6 +15,7 @@ use porthole_feed::api::control_server::ControlServer;
 use porthole_feed::api::feed_server::FeedServer;
 use porthole_feed::api::guests_server::GuestsServer;
 use porthole_models::ModelFiles;
+use porthole_runtime::traced::Traced;
 use porthole_runtime::{Commons, caller};
 use porthole_store::{Store, Tail};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
@@ -31,9 +32,10 @@ use crate::feed::{FeedRoutes, Subscribers};
 use crate::flight::FlightRoutes;
 use crate::guests::{self, GuestRoutes, Guests};
 use crate::monitoring::{self, Gauges};
+use crate::pushers::Pushers;
 use crate::settings::{Overrides, Settings};
 use crate::worker::Workers;
-use crate::{Error, gate, listener, reload, upkeep};
+use crate::{Error, gate, listener, otlp, reload, upkeep};
 
 const REQUEST_BYTES: usize = 1 << 20;
 /// A command can bring a folder of rules along.
@@ -42,7 +44,7 @@ const COMMAND_BYTES: usize = 64 << 20;
 const STACK_BYTES: usize = 8 << 20;
 const STEP: Duration = Duration::from_millis(100);
 const UPKEEP_PATIENCE: Duration = Duration::from_secs(30);
-const SUBSCRIBERS_PATIENCE: Duration = Duration::from_secs(2);
+const SUBSCRIBERS_PATIENCE: Duration = Duration::from_secs(3);
 
 pub struct Serve {
     pub store: Store,
@@ -66,6 +68,10 @@ pub struct Server {
     pub subscribers: Subscribers,
     pub workers: Workers,
     pub sign_ins: SignIns,
+    pub pushers: Pushers,
+    pub traced: Traced,
+    /// With the port that it was given.
+    http: SocketAddr,
     pub gauges: Gauges,
     pub reloading: Mutex<()>,
     /// Its last row is committed.
@@ -99,6 +105,16 @@ impl Server {
     pub fn tell_of_failure(&self, of: &'static str, words: &str) {
         self.gauges.failures.get_or_create(&[("of", of)]).inc();
         (self.note)(words);
+    }
+
+    pub fn console_url(&self) -> String {
+        self.settings().console_at(self.http)
+    }
+
+    pub fn end_silent_traces(&self) {
+        if let Err(why) = self.traced.end_silent(self.settings().trace_silence) {
+            self.tell_of_failure("guest", &format!("cannot end a session of spans: {why}"));
+        }
     }
 
     pub fn spawn<T: Send + 'static>(
@@ -135,8 +151,14 @@ impl Server {
                 FlightServiceServer::new(FlightRoutes(self.clone()))
                     .max_decoding_message_size(REQUEST_BYTES),
             )
-            .into_axum_router();
-        let both = [grpc.clone(), monitoring::routes(self.clone()).fallback_service(grpc)];
+            .into_axum_router()
+            .merge(otlp::grpc_route(self.clone()));
+        let both = [
+            grpc.clone(),
+            monitoring::routes(self.clone())
+                .merge(otlp::http_route(self.clone()))
+                .fallback_service(grpc),
+        ];
         let [grpc, http] = both.map(|it| it.layer(from_fn_with_state(self.clone(), gate::guard)));
         ([grpc, http.layer(from_fn_with_state(self.clone(), console::intercept))], reporter)
     }
@@ -192,10 +214,14 @@ impl Serve {
         pack.problems.iter().for_each(|problem| note(&problem.to_string()));
         pack.use_baselines_of(&store);
         let (writer, scribe) = store.shared_writer()?;
+        let commons = Arc::new(Commons::new(writer, pack));
         let server = Arc::new(Server {
             tail: store.tail()?.into(),
             tokens: Tokens::of(&store)?,
-            commons: Commons::new(writer, pack).into(),
+            traced: Traced::new(store.clone(), commons.clone()),
+            commons,
+            pushers: Pushers::default(),
+            http: listeners[1].local_addr()?,
             guests: Guests::new(&private)?,
             workers: Workers::new(settings.queries_at_once),
             settings: Mutex::new(settings.into()),
@@ -220,7 +246,13 @@ impl Serve {
         })?;
         let upkeep = server.spawn(|server| upkeep::keep_up(server))?;
         server.spawn(|server| server.watch_rules(rule_files))?;
+        server.spawn(|server| {
+            while server.rest(STEP * 5) {
+                server.end_silent_traces();
+            }
+        })?;
         guests::take_up(&server)?;
+        server.take_up_targets()?;
         let (routes, health) = server.routes();
         for (listener, routes) in listeners.into_iter().zip(routes) {
             runtime.spawn(listener::listen(server.clone(), listener, routes));
@@ -249,12 +281,17 @@ impl Serve {
         note("stopping; a second signal leaves the rest to the next start");
         runtime.block_on(health.set_service_status("", ServingStatus::NotServing));
         server.guests.release_all();
+        if let Err(why) = server.traced.end_all() {
+            note(&format!("cannot end a session of spans: {why}"));
+        }
         *server.stopping.0.lock().expect("no holder panics") = true;
         server.stopping.1.notify_all();
         let sealed = scribe.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
         wait_at_most(UPKEEP_PATIENCE, || upkeep.is_finished() && server.guests.have_all_ended());
         server.has_stopped.store(true, SeqCst);
-        wait_at_most(SUBSCRIBERS_PATIENCE, || server.subscribers.places().is_empty());
+        wait_at_most(SUBSCRIBERS_PATIENCE, || {
+            server.pushers.finish() && server.subscribers.places().is_empty()
+        });
         // For their last responses.
         thread::sleep(STEP);
         runtime.shutdown_timeout(STEP);

@@ -9,6 +9,7 @@ use std::time::Duration;
 use axum::http::Uri;
 use porthole_abi::wire::{Overflow, Recording};
 use porthole_policy::{Mistake, Policy, sections, size, text_file};
+use porthole_push::{Stream, Target};
 use serde::Deserialize;
 use tokio_rustls::rustls::ServerConfig;
 use toml::Spanned;
@@ -18,7 +19,9 @@ use crate::{Error, listener};
 type Text = Option<Spanned<String>>;
 
 sections! {
-    File { listen: Listen, tls: Option<Spanned<Tls>>, guests: Guests, policies: BTreeMap<String, Spanned<String>>, rules: Rules, upkeep: Upkeep, queries: Queries, console: Console, }
+    File { listen: Listen, tls: Option<Spanned<Tls>>, guests: Guests, policies: BTreeMap<String, Spanned<String>>, rules: Rules, upkeep: Upkeep, queries: Queries, console: Console,
+        push: BTreeMap<String, Spanned<Target>>, spans: Spans, }
+    Spans { end_after: Text, }
     Listen { grpc: Text, http: Text, allow_plaintext: bool, }
     Tls { certificate: Text, key: Text, client_ca: Text, }
     Guests { folder: Text, syscalls: Text, on_overflow: Text, max_pause: Text, }
@@ -59,6 +62,19 @@ pub struct Settings {
     pub console_url: Option<Uri>,
     /// Its other names, in lower case.
     pub console_hosts: Vec<String>,
+    pub streams: Vec<Stream>,
+    /// After which a session of spans ends.
+    pub trace_silence: Duration,
+}
+
+impl Settings {
+    /// For a link, with no slash at its end.
+    pub fn console_at(&self, listening: SocketAddr) -> String {
+        let own = || format!("{}://{listening}", if self.tls.is_some() { "https" } else { "http" });
+        self.console_url
+            .as_ref()
+            .map_or_else(own, |it| it.to_string().trim_end_matches('/').to_owned())
+    }
 }
 
 /// A port alone is on loopback.
@@ -163,7 +179,7 @@ impl Source<'_> {
 
     /// Also says whether plain text is allowed.
     fn settings(&self) -> Result<(Settings, bool), Mistake> {
-        let File { listen, tls, guests, policies, rules, upkeep, queries, console } =
+        let File { listen, tls, guests, policies, rules, upkeep, queries, console, push, spans } =
             toml::from_str(self.text).map_err(|error| Mistake::of_toml(self.text, &error))?;
         let limit_ms = Some(self.text(guests.max_pause, "5s", duration)?.as_millis() as u64);
         let drops =
@@ -181,6 +197,9 @@ impl Source<'_> {
                 .ok()
                 .filter(|it| (1..=1024).contains(it))
                 .ok_or("expected from 1 to 1024".to_owned())
+        };
+        let streams = |(name, target): (String, _)| {
+            self.read(Some(target), |it: Target| it.streams(&name, self.folder)).transpose()
         };
         let settings = Settings {
             grpc: self.text(listen.grpc, "7870", address)?,
@@ -208,6 +227,8 @@ impl Source<'_> {
             command_time: self.text(queries.command_time, "1h", duration)?,
             query_memory: self.text(queries.memory, "2GiB", memory)?,
             queries_at_once: self.read(queries.at_once, count)?.unwrap_or(8),
+            trace_silence: self.text(spans.end_after, "10m", duration)?,
+            streams: Result::<Vec<_>, _>::from_iter(push.into_iter().filter_map(streams))?.concat(),
             console_url: self.read(console.url, site)?,
             console_hosts: console
                 .hosts
@@ -220,6 +241,11 @@ impl Source<'_> {
 }
 
 impl Overrides {
+    /// With the console's address.
+    pub fn streams(&self) -> Result<(Vec<Stream>, String), Error> {
+        self.settings().map(|it| (it.streams.clone(), it.console_at(it.http)))
+    }
+
     pub(crate) fn settings(&self) -> Result<Settings, Error> {
         let path = self.file.as_deref().unwrap_or(Path::new(""));
         let text = self
@@ -237,6 +263,9 @@ impl Overrides {
         let given = |path: &PathBuf| folder(path.clone()).map_err(Error::Request);
         settings.folder = self.folder.as_ref().map(given).transpose()?.or(settings.folder);
         settings.rules.extend(self.rules.iter().map(given).collect::<Result<Vec<_>, _>>()?);
+        if !settings.streams.iter().any(|it| it.target() == Target::OF_ENVIRONMENT) {
+            settings.streams.extend(Target::streams_of_environment().map_err(Error::Request)?);
+        }
         let is_allowed = settings.tls.is_some() || allow_plaintext || self.allow_plaintext;
         match [settings.grpc, settings.http]
             .into_iter()

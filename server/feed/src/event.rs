@@ -60,9 +60,11 @@ pub struct Extras<'a> {
 impl Header {
     pub fn new(session: Option<Session>) -> Self {
         let (mut protobuf, mut json) = Default::default();
-        if let Some(session @ Session { name, host, owner, profile, labels }) = &session {
+        if let Some(session @ Session { name, host, owner, profile, labels, traceparent }) =
+            &session
+        {
             put_bytes(protobuf::SESSION, &session.encode_to_vec(), &mut protobuf);
-            let mut object = serde_json::json!({ "name": name, "host": host, "owner": owner, "profile": profile, "labels": labels });
+            let mut object = serde_json::json!({ "name": name, "host": host, "owner": owner, "profile": profile, "labels": labels, "traceparent": traceparent });
             json::prune(&mut object);
             json = object.to_string().into_bytes();
         }

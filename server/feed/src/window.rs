@@ -64,14 +64,15 @@ impl Sessions {
         for (_, batch) in tail.rows_at(&starts, Some(Lifecycle::TABLE), until)? {
             let cells = Cells(&batch);
             for row in 0..batch.num_rows() {
-                let [id, name, host, owner, profile] =
-                    ["session_id", "name", "host", "owner", "profile"]
+                let [id, name, host, owner, profile, traceparent] =
+                    ["session_id", "name", "host", "owner", "profile", "traceparent"]
                         .map(|it| cells.texts(it)(row).map(str::to_owned));
                 let labels = cells
                     .labels("labels", row)
                     .map(|(key, value)| (key.into(), value.into()))
                     .collect();
-                let header = Header::new(Some(Session { name, host, owner, profile, labels }));
+                let header =
+                    Header::new(Some(Session { name, host, owner, profile, labels, traceparent }));
                 self.0.insert(id.unwrap_or_default(), Arc::new(header));
             }
         }

@@ -10,6 +10,18 @@ use porthole_store::{Milestone, Store};
 use crate::committer::masked;
 use crate::{Error, Naming};
 
+/// For a session that has no probes and no policy.
+pub(crate) fn content_of_claims(session: &SessionId, secrets: &SharedSecrets) -> Content {
+    let allowance = Allowance::new(Default::default(), None);
+    Content::new(
+        session.clone(),
+        secrets.clone(),
+        allowance,
+        Vec::new(),
+        Box::new(Default::default),
+    )
+}
+
 pub fn record_claim(store: &Store, json: &[u8]) -> Result<(), Error> {
     let claim = Claim::parse(json)
         .map_err(|why| Error::Request(format!("cannot read the hook's JSON: {why}")))?;
@@ -22,12 +34,8 @@ pub fn record_claim(store: &Store, json: &[u8]) -> Result<(), Error> {
     let (mut commits, mut rows) = (Vec::new(), Rows::default());
     let is_new = !store.snapshot()?.sessions().contains_key(&session);
     if is_new {
-        let naming = Naming {
-            name: Some(text::shorten(own_id, 100).into_owned()),
-            owner: None,
-            labels: Vec::new(),
-            profile: None,
-        };
+        let naming =
+            Naming { name: Some(text::shorten(own_id, 100).into_owned()), ..Naming::default() };
         let host = nix::unistd::gethostname().unwrap_or_default();
         naming.start(
             origin,
@@ -40,15 +48,7 @@ pub fn record_claim(store: &Store, json: &[u8]) -> Result<(), Error> {
         );
         commits.extend(masked(&secrets, &mut rows, Milestone::Start));
     }
-    let allowance = Allowance::new(Default::default(), None);
-    Content::new(
-        session.clone(),
-        secrets.clone(),
-        allowance,
-        Vec::new(),
-        Box::new(Default::default),
-    )
-    .claim(origin.ts, &claim, &mut rows);
+    content_of_claims(&session, &secrets).claim(origin.ts, &claim, &mut rows);
     // No process stays to end it, so it ends at once, and gains rows afterwards.
     if is_new {
         rows.push(

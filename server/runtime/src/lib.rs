@@ -33,6 +33,7 @@ mod sampler;
 mod signals;
 mod supervision;
 mod terminal;
+pub mod traced;
 mod user;
 mod versions;
 mod vmm;

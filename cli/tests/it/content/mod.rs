@@ -53,7 +53,7 @@ fn decoy(seed: u64) -> String {
 }
 
 /// Of GitHub's format, checksum included.
-fn github_decoy(seed: u64) -> String {
+pub fn github_decoy(seed: u64) -> String {
     let (body, digits) =
         (&decoy(seed)[..30], b"0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz");
     let digit = |place| {

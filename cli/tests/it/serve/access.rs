@@ -41,6 +41,7 @@ fn every_route_turns_away_no_token_a_dead_one_and_each_wrong_role() {
             "Control/Reload" => "admin",
             "Control/Run" => "analyst auditor admin",
             flight if flight.starts_with("/arrow.flight") => "analyst auditor admin",
+            otlp if otlp.contains("trace") => "ingest admin",
             "/metrics" => "ingest feed analyst auditor admin",
             "/healthz" | "/readyz" | "/grpc.health.v1.Health/Check" => {
                 "nobody forged revoked expired ingest feed analyst auditor admin"
@@ -49,7 +50,7 @@ fn every_route_turns_away_no_token_a_dead_one_and_each_wrong_role() {
         };
         assert_eq!(admitted, wanted, "{route}");
     }
-    assert_eq!(walked.lines().count(), 21);
+    assert_eq!(walked.lines().count(), 23);
 
     for secret in tokens.values().filter_map(Value::as_str).filter(|it| !it.is_empty()) {
         let found = Command::new("grep")

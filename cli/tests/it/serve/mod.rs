@@ -6,6 +6,7 @@ mod console;
 mod feed;
 mod guests;
 mod limits;
+mod push;
 mod sensor;
 mod settings;
 
@@ -37,6 +38,17 @@ fn guest(lab: &Lab, socket: &str) -> Sensor {
     Sensor::new(&path)
 }
 
+/// `ca.pem`, and a `.pem` and a `.key` each for `server` and `client`.
+fn make_certificates(lab: &Lab) {
+    let make = "key='-newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes'
+        openssl req -x509 $key -subj /CN=authority -keyout ca.key -out ca.pem
+        for name in server client; do
+            openssl req -x509 $key -subj /CN=$name -CA ca.pem -CAkey ca.key -keyout $name.key -out $name.pem \
+                -addext basicConstraints=CA:FALSE -addext subjectAltName=IP:127.0.0.1
+        done";
+    succeed(Command::new("sh").args(["-ec", make]).current_dir(lab.workspace()));
+}
+
 fn json_lines(text: &str) -> Vec<Value> {
     text.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
 }
@@ -47,9 +59,14 @@ impl<'a> Served<'a> {
     }
 
     fn on(lab: &'a Lab, address: &str, options: &[&str]) -> Self {
-        let process = Attached::until_ready(
+        Self::of(
+            lab,
             lab.porthole(&["serve", "--grpc", address, "--http", "127.0.0.1:0"]).args(options),
-        );
+        )
+    }
+
+    fn of(lab: &'a Lab, command: &mut Command) -> Self {
+        let process = Attached::until_ready(command);
         let said = process.said();
         let words =
             Vec::from_iter(said.lines().find(|it| it.starts_with("ready")).unwrap().split(' '));

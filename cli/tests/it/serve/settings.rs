@@ -79,13 +79,7 @@ fn rules_reload_into_running_sessions_and_a_failed_reload_keeps_the_old() {
 #[test]
 fn tls_protects_both_ports_and_can_ask_for_a_clients_certificate() {
     let lab = Lab::new();
-    let make = "key='-newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes'
-        openssl req -x509 $key -subj /CN=authority -keyout ca.key -out ca.pem
-        for name in server client; do
-            openssl req -x509 $key -subj /CN=$name -CA ca.pem -CAkey ca.key -keyout $name.key -out $name.pem \
-                -addext basicConstraints=CA:FALSE -addext subjectAltName=IP:127.0.0.1
-        done";
-    succeed(Command::new("sh").args(["-ec", make]).current_dir(lab.workspace()));
+    super::make_certificates(&lab);
     let settings = "[tls]\ncertificate = 'server.pem'\nkey = 'server.key'\n";
     lab.write("serve.toml", settings);
     let (server, admin) =

@@ -22,10 +22,14 @@ def call(route, headers):
     return None
 
 
-def get(route, headers):
+def post(route, headers):
+    return get(route, [*headers, ("content-type", "application/x-protobuf")], b"")
+
+
+def get(route, headers, body=None):
     opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
     try:
-        opener.open(urllib.request.Request(http + route, headers=dict(headers))).read()
+        opener.open(urllib.request.Request(http + route, body, headers=dict(headers))).read()
     except urllib.error.HTTPError as error:
         return error.code
     return None
@@ -36,6 +40,7 @@ services = [service for file in files for service in file.services_by_name.value
 routes = [(f"/{service.full_name}/{method.name}", call) for service in services for method in service.methods]
 routes += [(f"/arrow.flight.protocol.FlightService/{method}", call) for method in FLIGHT.split()]
 routes += [("/grpc.health.v1.Health/Check", call), ("/healthz", get), ("/readyz", get), ("/metrics", get)]
+routes += [("/opentelemetry.proto.collector.trace.v1.TraceService/Export", call), ("/v1/traces", post)]
 for route, ask in routes:
     refusals = {who: ask(route, [("authorization", f"Bearer {it}")] if it else []) for who, it in tokens.items()}
     for who, refusal in refusals.items():

@@ -110,6 +110,10 @@ impl Content {
         })
     }
 
+    pub fn span(&mut self, span: &porthole_protocols::genai::Span, rows: &mut Rows) {
+        self.with(rows, |parts, sink| parts.agent.span(span, sink));
+    }
+
     /// One that came from outside any sandbox.
     pub fn claim(&mut self, ts: i64, claim: &Claim, rows: &mut Rows) {
         self.with(rows, |parts, sink| {

@@ -100,7 +100,7 @@ impl Api {
 }
 
 impl Turn {
-    fn new(role: &str, text: String) -> Self {
+    pub(crate) fn new(role: &str, text: String) -> Self {
         let role = match role {
             "developer" => "system",
             "model" => "assistant",
@@ -117,20 +117,20 @@ impl Turn {
             .map(|text| Self::new("system", text))
     }
 
-    fn result(id: &Value, tool: &Value, text: String) -> Self {
+    pub(crate) fn result(id: &Value, tool: &Value, text: String) -> Self {
         let call =
             Call { id: json::text_if_any(id), tool: json::text(tool), arguments: String::new() };
         Self { answers: Some(call), ..Self::new("tool", text) }
     }
 
-    fn is_empty(&self) -> bool {
+    pub(crate) fn is_empty(&self) -> bool {
         self.text.is_empty() && self.calls.is_empty()
     }
 }
 
 impl Reply {
     /// A stream may give its usage more than once. Each is the total so far, so the last stands.
-    fn count(&mut self, input: Option<i64>, output: Option<i64>, cached: Option<i64>) {
+    pub(crate) fn count(&mut self, input: Option<i64>, output: Option<i64>, cached: Option<i64>) {
         self.input_tokens = input.or(self.input_tokens);
         self.output_tokens = output.or(self.output_tokens);
         self.cached_tokens = cached.or(self.cached_tokens);

@@ -46,7 +46,7 @@ table! {
         cached_tokens: Maybe<Int>,
         /// What the model showed of its reasoning.
         reasoning: Maybe<Text>,
-        /// `openai_chat`, `openai_responses`, `anthropic`, `gemini` or `hook`.
+        /// `openai_chat`, `openai_responses`, `anthropic`, `gemini`, `hook` or `otlp`.
         source: Text,
         /// One request and its reply.
         turn_id: Maybe<Text>,

@@ -64,6 +64,8 @@ table! {
         height: Maybe<Int>,
         /// `sensor_start`: the last `seq` of the parent session that is this one's past too.
         parent_seq: Maybe<Int>,
+        /// `session_start`: the W3C trace context that it was started in.
+        traceparent: Maybe<Text>,
     }
 }
 

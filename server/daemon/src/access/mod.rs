@@ -55,6 +55,8 @@ const ROUTES: &[(&str, &[Role], Reach)] = &[
     ("/porthole.v1.Control/Run", READERS, Seen),
     ("/porthole.v1.Control/Reload", &[], Everything),
     ("/arrow.flight.protocol.FlightService/", READERS, Seen),
+    (crate::otlp::HTTP_PATH, &[Ingest], Seen),
+    (crate::otlp::GRPC_PATH, &[Ingest], Seen),
     ("/metrics", &[Ingest, Feed, Analyst, Auditor], Sessions),
 ];
 

@@ -141,15 +141,22 @@ fn health(server: &Server) -> Result<Health, crate::Error> {
         let holder = tokens.iter().find(|it| it.id == id).map(|it| it.terms.holder.clone());
         Subscriber { name: holder.unwrap_or(id), commits_behind }
     };
+    let position = server.tail.front()?.position;
+    let targets = server
+        .pushers
+        .progress()
+        .into_iter()
+        .map(|(name, it)| Subscriber { name, commits_behind: it.commits_behind(position) });
     Ok(Health {
         lag_ms: meter.latest_lag_ms.get(),
         commits_unjudged: meter.unjudged.get(),
         waiting_for_disk: meter.waiting_for_disk.get(),
         subscribers: server
             .subscribers
-            .backlogs(server.tail.front()?.position)
+            .backlogs(position)
             .into_iter()
             .map(subscriber)
+            .chain(targets)
             .collect(),
     })
 }

@@ -21,7 +21,7 @@ const LIST_EVERY: Duration = Duration::from_secs(2);
 sections! {
     Sidecar {
         name: Option<String>, owner: String, profile: String, labels: BTreeMap<String, String>,
-        tap: String, netns: String, pid: u32, policy: String, serial: bool,
+        tap: String, netns: String, pid: u32, policy: String, serial: bool, traceparent: String,
     }
 }
 
@@ -61,10 +61,11 @@ fn describe(server: &Server, socket: &Path) -> Option<(Guest, Option<String>)> {
     let read = text_file(&file).and_then(|text| {
         toml::from_str(&text).map_err(|it| Mistake::of_toml(&text, &it).in_file(&file))
     });
-    let Sidecar { name, owner, profile, labels, tap, netns, pid, policy, serial } = match read {
-        Ok(sidecar) => sidecar,
-        Err(why) => return Some((bare, Some(format!("its file is not used: {why}")))),
-    };
+    let Sidecar { name, owner, profile, labels, tap, netns, pid, policy, serial, traceparent } =
+        match read {
+            Ok(sidecar) => sidecar,
+            Err(why) => return Some((bare, Some(format!("its file is not used: {why}")))),
+        };
     if pid != 0 && !ran_before(pid, &file) {
         (server.note)(&format!(
             "{} is left over: process {pid}, which {} names, has gone",
@@ -84,6 +85,7 @@ fn describe(server: &Server, socket: &Path) -> Option<(Guest, Option<String>)> {
         netns,
         pid,
         policy,
+        traceparent,
         ..bare.clone()
     };
     Some(match plan(server, &guest) {

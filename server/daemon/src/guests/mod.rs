@@ -235,6 +235,10 @@ fn plan(server: &Server, guest: &Guest) -> Result<Attach, String> {
             owner: given(&guest.owner),
             labels,
             profile: given(&guest.profile),
+            trace: given(&guest.traceparent)
+                .map(|it| it.parse())
+                .transpose()
+                .map_err(|why| format!("the traceparent: {why}"))?,
         },
         recording: settings.recording,
         policy,

@@ -1,6 +1,7 @@
 //! Turns, tool calls and tools, from whichever source has them.
 
 mod calls;
+mod spans;
 mod tools;
 
 use std::hash::{BuildHasher, RandomState};

@@ -1,0 +1,236 @@
+//! One request, over HTTP or gRPC, and what OTLP says that its answer means.
+
+use std::error::Error;
+use std::io::Write;
+use std::time::Duration;
+
+use opentelemetry_proto::tonic::resource::v1::Resource;
+use prost::Message;
+use prost::bytes::Bytes;
+use serde::Serialize;
+use serde_json::Value;
+use tokio::runtime::Runtime;
+use tonic::client::Grpc;
+use tonic::codec::CompressionEncoding;
+use tonic::metadata::MetadataMap;
+use tonic::transport::Channel;
+use tonic::{Code, Status};
+
+use super::settings::{Protocol, Settings, Signal};
+use crate::http::Client;
+use crate::{Failure, VERSION};
+
+/// `google.rpc.Status`.
+#[derive(Message)]
+pub struct RpcStatus {
+    #[prost(int32, tag = "1")]
+    pub code: i32,
+    #[prost(string, tag = "2")]
+    pub message: String,
+    #[prost(message, repeated, tag = "3")]
+    pub details: Vec<prost_types::Any>,
+}
+
+/// `google.rpc.RetryInfo`.
+#[derive(Message)]
+struct RetryInfo {
+    #[prost(message, tag = "1")]
+    retry_delay: Option<prost_types::Duration>,
+}
+
+/// Each signal's response has this shape.
+#[derive(Message)]
+struct Response {
+    #[prost(message, tag = "1")]
+    partial_success: Option<PartialSuccess>,
+}
+
+#[derive(Message)]
+struct PartialSuccess {
+    #[prost(int64, tag = "1")]
+    rejected: i64,
+    #[prost(string, tag = "2")]
+    error_message: String,
+}
+
+/// A request whose one field, a resource's items, is encoded already.
+#[derive(Message)]
+struct Request {
+    #[prost(bytes = "bytes", repeated, tag = "1")]
+    resources: Vec<Bytes>,
+}
+
+pub struct Transport<'a> {
+    pub settings: &'a Settings,
+    http: Client,
+    grpc: Option<(Grpc<Channel>, Runtime)>,
+}
+
+/// How many the receiver has dropped, and why.
+pub type Dropped = Option<(u64, String)>;
+
+impl Response {
+    fn dropped(self) -> Dropped {
+        self.partial_success
+            .filter(|it| it.rejected > 0)
+            .map(|it| (it.rejected as u64, it.error_message))
+    }
+}
+
+fn failure(status: Status) -> Failure {
+    if let Some(cause) = std::iter::successors(status.source(), |it| (*it).source()).last() {
+        return Failure::later(format!("no answer over gRPC: {cause}"));
+    }
+    let details = RpcStatus::decode(status.details()).unwrap_or_default().details;
+    let retry = details
+        .iter()
+        .find(|it| it.type_url.ends_with("/google.rpc.RetryInfo"))
+        .and_then(|it| RetryInfo::decode(&it.value[..]).ok());
+    let words = format!(
+        "it answered {:?}: {}",
+        status.code(),
+        porthole_schema::text::shorten(status.message(), 300)
+    );
+    match (status.code(), retry) {
+        (Code::InvalidArgument, _) | (Code::ResourceExhausted, None) => {
+            Failure::Refused(words, None)
+        }
+        (_, retry) => {
+            Failure::Later(words, retry.and_then(|it| Duration::try_from(it.retry_delay?).ok()))
+        }
+    }
+}
+
+impl<'a> Transport<'a> {
+    pub fn new(settings: &'a Settings) -> Self {
+        Self { settings, http: settings.endpoint.client(), grpc: None }
+    }
+
+    pub fn limits(&self) -> (usize, usize) {
+        (self.settings.batch, super::REQUEST_BYTES)
+    }
+
+    pub fn resource(&self) -> Option<Resource> {
+        Some(Resource {
+            attributes: self
+                .settings
+                .resource
+                .iter()
+                .filter_map(|(key, value)| super::text(key, Some(value)))
+                .collect(),
+            ..Default::default()
+        })
+    }
+
+    /// `resource` is a `ResourceLogs`, or its like for another signal.
+    pub fn send(&mut self, resource: &(impl Message + Serialize)) -> Result<Dropped, Failure> {
+        match self.export(Some(resource)) {
+            // A receiver must take an empty request. One that does not would refuse every event, for no fault of theirs.
+            Err(Failure::Refused(why, _))
+                if matches!(self.export(None::<&()>), Err(Failure::Refused(..))) =>
+            {
+                Err(Failure::later(format!("{why}, even to an empty request")))
+            }
+            answer => answer,
+        }
+    }
+
+    fn export(
+        &mut self,
+        resource: Option<&(impl Message + Serialize)>,
+    ) -> Result<Dropped, Failure> {
+        let request =
+            || Request { resources: resource.iter().map(|it| it.encode_to_vec().into()).collect() };
+        match self.settings.protocol {
+            Protocol::Grpc => self.over_grpc(request()).inspect_err(|_| self.grpc = None),
+            Protocol::Protobuf => {
+                self.over_http("application/x-protobuf", request().encode_to_vec())
+            }
+            Protocol::Json => {
+                let key = ["resourceLogs", "resourceSpans", "resourceMetrics"]
+                    [self.settings.signal as usize];
+                let items = serde_json::to_string(resource.as_slice()).expect("it is plain data");
+                self.over_http("application/json", format!("{{\"{key}\":{items}}}").into())
+            }
+        }
+    }
+
+    fn over_http(&self, kind: &str, mut body: Vec<u8>) -> Result<Dropped, Failure> {
+        let mut headers = vec![("content-type", kind)];
+        if self.settings.is_packed {
+            let mut packed = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
+            body = packed.write_all(&body).and_then(|()| packed.finish()).expect("memory takes it");
+            headers.push(("content-encoding", "gzip"));
+        }
+        let answer = self.http.post(&self.settings.endpoint.url, &headers, &body)?;
+        let json = serde_json::from_slice::<Value>(&answer.body).ok();
+        if !answer.is_success() || answer.is_page {
+            let said = json
+                .and_then(|it| Some(it["message"].as_str()?.to_owned()))
+                .or_else(|| RpcStatus::decode(&answer.body[..]).ok().map(|it| it.message));
+            return Err(answer.failure(said.as_deref()));
+        }
+        let Some(json) = json else {
+            return Ok(Response::decode(&answer.body[..]).unwrap_or_default().dropped());
+        };
+        let partial = &json["partialSuccess"];
+        let count = &partial[["rejectedLogRecords", "rejectedSpans", "rejectedDataPoints"]
+            [self.settings.signal as usize]];
+        let count = count.as_u64().or_else(|| count.as_str()?.parse().ok()).filter(|it| *it > 0);
+        Ok(count.map(|it| (it, partial["errorMessage"].as_str().unwrap_or_default().to_owned())))
+    }
+
+    fn connect(&self) -> Result<(Grpc<Channel>, Runtime), Box<dyn Error>> {
+        let (own, runtime) = (
+            &self.settings.endpoint,
+            tokio::runtime::Builder::new_current_thread().enable_all().build()?,
+        );
+        let mut endpoint =
+            Channel::builder(own.url.clone()).user_agent(format!("porthole/{VERSION}"))?;
+        if own.url.scheme_str() == Some("https") {
+            endpoint = endpoint.tls_config(own.trust.for_tonic())?;
+        }
+        let grpc = Grpc::new(runtime.block_on(async { endpoint.connect_lazy() }));
+        Ok((
+            if self.settings.is_packed {
+                grpc.send_compressed(CompressionEncoding::Gzip)
+            } else {
+                grpc
+            },
+            runtime,
+        ))
+    }
+
+    fn over_grpc(&mut self, request: Request) -> Result<Dropped, Failure> {
+        let (grpc, runtime) = match self.grpc.take() {
+            Some(connected) => self.grpc.insert(connected),
+            None => self.grpc.insert(self.connect().map_err(Failure::later)?),
+        };
+        let path = match self.settings.signal {
+            Signal::Logs => "/opentelemetry.proto.collector.logs.v1.LogsService/Export",
+            Signal::Traces => "/opentelemetry.proto.collector.trace.v1.TraceService/Export",
+            Signal::Metrics => "/opentelemetry.proto.collector.metrics.v1.MetricsService/Export",
+        };
+        let own = &self.settings.endpoint;
+        let request = tonic::Request::from_parts(
+            MetadataMap::from_headers(own.headers.clone()),
+            Default::default(),
+            request,
+        );
+        let call = async {
+            grpc.ready().await.map_err(|why| Status::from_error(why.into()))?;
+            grpc.unary(
+                request,
+                tonic::codegen::http::uri::PathAndQuery::from_static(path),
+                tonic_prost::ProstCodec::<Request, Response>::default(),
+            )
+            .await
+        };
+        let answer = runtime.block_on(async { tokio::time::timeout(own.timeout, call).await });
+        Ok(answer
+            .map_err(|_| Failure::later("no answer over gRPC in time"))?
+            .map_err(failure)?
+            .into_inner()
+            .dropped())
+    }
+}
