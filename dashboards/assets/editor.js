@@ -74,8 +74,7 @@ on("keydown", "#sql", (editor, event) => {
   event.preventDefault();
 });
 
-// What is saved is what the editor has now, whether or not it has been run.
-on("submit", "#save", () => {
-  const saved = field("#save [name=sql]");
-  if (saved) saved.value = field("#sql")?.value ?? "";
+// These forms take along what the editor has now, whether or not it has been run.
+on("submit", "aside form", (form) => {
+  for (const it of all("[name=sql]", form)) it.setAttribute("value", field("#sql")?.value ?? "");
 });

@@ -19,6 +19,8 @@ function press(key) {
   const [rows, row] = [all("[data-row]"), chosenRow()];
   const target = all("[data-key]").find((it) => it.dataset.key === key);
   const decision = field("[name=as]");
+  // The form sends the checked row, which must be the one that the focus has been taken to.
+  if (row && target?.closest(".docked")) all("[type=radio]", row)[0]?.click();
   if (key === "j" || key === "k") choose(rows[row ? rows.indexOf(row) + (key === "j" ? 1 : -1) : 0]);
   else if (row && (key === "o" || (key === "Enter" && document.activeElement?.matches("[type=radio]")))) all("a", row)[0]?.click();
   else if (decision && target?.dataset.decides) {

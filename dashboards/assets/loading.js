@@ -72,7 +72,11 @@ export async function show(url, isNew = true) {
     const focused = document.activeElement?.id;
     const unfolded = isNew ? [] : all("#view details").map((it) => it.hasAttribute("open"));
     for (const [place, it] of all("#view details", page).entries()) it.toggleAttribute("open", unfolded[place] ?? false);
+    const scrolled = isNew ? [] : all("#view .scroll").map((it) => it.scrollLeft);
+    // What the viewer has set stays.
+    for (const control of all("#view .inline [name]")) all(`#view [name=${control.getAttribute("name")}]`, page)[0]?.replaceWith(control);
     for (const id of ["#heading", "#view"]) all(id)[0]?.replaceWith(...all(id, page));
+    for (const [place, left] of scrolled.entries()) all("#view .scroll")[place]?.scrollTo({ left });
     if (isNew) history.pushState(null, "", url);
     if (focused) document.getElementById(focused)?.focus({ preventScroll: true });
     complain(null);

@@ -63,6 +63,19 @@ pub struct Console {
     tape: RefCell<Option<session::KeptTape>>,
 }
 
+/// Whether this address would, unless it also has `unrun`.
+pub fn runs_a_query(address: &str) -> bool {
+    let section = |path: &str| {
+        path.split('/')
+            .find(|it| !it.is_empty())
+            .map(|it| percent_decode_str(it).decode_utf8_lossy().into_owned())
+    };
+    address
+        .split_once('?')
+        .and_then(|it| section(it.0))
+        .is_some_and(|it| it == "hunt" || it == "search")
+}
+
 impl Problem {
     pub fn status(&self) -> u16 {
         match self {

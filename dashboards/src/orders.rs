@@ -21,6 +21,9 @@ impl Order {
     pub fn of(name: &str, form: &Fields) -> Result<Self> {
         let (command, options, subject): (&[&str], &[&str], _) = match name {
             "triage" => (&["triage"], &["as", "reason"], Some("incident")),
+            "assign" if form.get("to").is_none() => {
+                return Err(Problem::Mistake("say who is to have it".into()));
+            }
             "assign" => (&["assign"], &["to"], Some("incident")),
             "take" => (&["assign"], &[], Some("incident")),
             "unassign" => (&["assign", "--nobody"], &[], Some("incident")),

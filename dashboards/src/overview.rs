@@ -38,7 +38,7 @@ pub fn page(visit: &Visit) -> Result<Page> {
         div #view data-refresh="5" {
             @if let Some(recorder) = &visit.request.health { (health(visit, recorder, stretch)?) }
             (sessions(visit)?)
-            div.split.even { (incidents(visit, stretch, period)?) (peers(visit, stretch)?) }
+            div.split.even { (incidents(visit, stretch)?) (peers(visit, stretch)?) }
         }
     };
     Ok(Page::new("Overview", body).headed(heading))
@@ -110,7 +110,7 @@ fn sessions(visit: &Visit) -> Result<Markup> {
     Ok(panel_with(if live > 0 { "Live sessions" } else { "Latest sessions" }, aside, body))
 }
 
-fn incidents(visit: &Visit, stretch: Stretch, period: &str) -> Result<Markup> {
+fn incidents(visit: &Visit, stretch: Stretch) -> Result<Markup> {
     #[derive(Deserialize)]
     struct Bin {
         rank: i64,
@@ -130,7 +130,7 @@ fn incidents(visit: &Visit, stretch: Stretch, period: &str) -> Result<Markup> {
         @else { div.lanes {
             @for level in Severity::ALL.into_iter().rev() {
                 @let own = || bins.iter().filter(|it| it.rank == level.rank());
-                a.plain href=(url("/incidents", &[("severity", level.name()), ("status", "all"), ("since", period)])) { (severity(level.name())) }
+                (severity(level.name()))
                 div class=(level.name()) { (columns(own().map(|it| (it.bin as f64 / BINS as f64, 1.0 / BINS as f64, it.incidents as f64)), most)) }
                 span.number { (count(own().map(|it| it.incidents).sum())) }
             }

@@ -150,7 +150,11 @@ impl Kind {
     /// What it could be, where the searcher does not say.
     fn guesses(text: &str) -> Vec<Self> {
         match text {
-            _ if is_address(text) => vec![Self::Address],
+            _ if is_address(text)
+                || (text.contains('.') && is_address(&text.replace('*', "0"))) =>
+            {
+                vec![Self::Address]
+            }
             _ if text.contains("://") => vec![Self::Domain],
             _ if text.contains('/') => vec![Self::Program, Self::Path],
             _ if text.len() >= 16 && is_digest(text) => {
@@ -164,9 +168,12 @@ impl Kind {
     }
 
     fn sources(self, text: &str) -> Vec<Source> {
-        // A name alone is a path's last part.
-        let path =
-            if text.starts_with(['/', '*', '…']) { text.to_owned() } else { format!("*/{text}") };
+        // A name alone is a path's last part, and a folder with its slash is all beneath it.
+        let start = if text.starts_with(['/', '*', '…']) { "" } else { "*/" };
+        let path = format!(
+            "{start}{text}{}",
+            if text.len() > 1 && text.ends_with('/') { "*" } else { "" }
+        );
         let (host, lower) = (host_in(text), literal(&text.trim().to_lowercase()));
         let under =
             |column| format!("({} or {})", fits(column, &host), fits(column, &format!("*.{host}")));
@@ -178,10 +185,15 @@ impl Kind {
             Self::Program => vec![
                 ("execs", "exe", fits("exe", &path)),
                 ("execs", "script", fits("script", &path)),
+                // These have no exec: one that was running already, and one in a log that lacks it.
+                ("lifecycle", "exe", format!("reason is not null and {}", fits("exe", &path))),
+                ("files", "exe", format!("witness = 'import' and {}", fits("exe", &path))),
+                ("connections", "exe", format!("witness = 'import' and {}", fits("exe", &path))),
             ],
             Self::Path => vec![
                 ("files", "path", fits("path", &path)),
                 ("files", "new_path", fits("new_path", &path)),
+                ("execs", "cwd", fits("cwd", &path)),
                 ("connections", "socket_path", fits("socket_path", &path)),
             ],
             Self::Address if host.parse::<IpNet>().is_ok() => vec![(
@@ -210,7 +222,15 @@ impl Kind {
 
 impl Search {
     pub fn new(kind: Kind, value: &str) -> Self {
-        Self(kind.sources(value))
+        // Space around a path may be part of it, or may have been pasted.
+        let may_be_padded = value != value.trim() && matches!(kind, Kind::Program | Kind::Path);
+        Self(
+            [
+                kind.sources(value),
+                if may_be_padded { kind.sources(value.trim()) } else { Vec::new() },
+            ]
+            .concat(),
+        )
     }
 
     fn rows_sql(&self, also: &str) -> String {
@@ -258,7 +278,7 @@ pub fn page(visit: &Visit) -> Result<Page> {
     let hint = html! { "A name alone is the last part of a path, " code { "*" } " is any text, and a domain covers those under it." };
     let Some(words) = words.filter(|_| !visit.request.is_from_elsewhere) else {
         let title = if words.is_some() {
-            "This link came from another site, so press Search to run it"
+            "This link came from outside the console, so press Search to run it"
         } else {
             "Search every session, with no SQL"
         };

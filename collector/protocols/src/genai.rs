@@ -42,6 +42,8 @@ const CACHED_TOKENS: [&str; 2] =
     ["gen_ai.usage.cache_read.input_tokens", "llm.token_count.prompt_details.cache_read"];
 /// A flattened name has no more parts than this.
 const DEEPEST: usize = 12;
+/// JSON with more stays one text, since each value takes far more memory than its bytes.
+const VALUES_LIMIT: usize = 100_000;
 
 pub struct Span {
     pub name: String,
@@ -73,7 +75,11 @@ pub enum Deed {
 
 /// An attribute can have a structure, or that structure's JSON.
 fn structure(value: &Value) -> Value {
-    let parsed = value.as_str().and_then(|it| crate::json::parse(it.as_bytes()).ok());
+    let is_small = |text: &&str| {
+        memchr::memchr3_iter(b',', b'{', b'[', text.as_bytes()).count() <= VALUES_LIMIT
+    };
+    let parsed =
+        value.as_str().filter(is_small).and_then(|it| crate::json::parse(it.as_bytes()).ok());
     parsed.filter(|it| it.is_array() || it.is_object()).unwrap_or_else(|| value.clone())
 }
 
@@ -118,15 +124,17 @@ fn turns(message: &Value, role: &str) -> (Vec<Turn>, String) {
         let part = unwrapped(part, "message_content");
         match (part["type"].as_str(), any(part, &["content", "text"])) {
             (Some("tool_call" | "tool-call" | "tool_use"), _) => own.calls.push(call(part)),
-            (Some("tool_call_response" | "tool-result"), _) => results.push(Turn::result(
-                any(part, &["id", "toolCallId"]),
-                any(part, &["name", "toolName"]),
-                text(any(part, &["response", "result", "output"])),
-            )),
+            (Some("tool_call_response" | "tool-result" | "tool_result"), _) => {
+                results.push(Turn::result(
+                    any(part, &["id", "toolCallId", "tool_use_id"]),
+                    any(part, &["name", "toolName"]),
+                    text(any(part, &["response", "result", "output", "content"])),
+                ))
+            }
             (Some("reasoning" | "thinking"), said) => reasoning.push(text(said)),
             (Some("text"), said) => words.push(text(said)),
-            (Some(kind), _) => words.push(format!("[{kind}]")),
-            (None, _) => words.push(text(part)),
+            (Some(kind @ ("blob" | "image" | "audio")), _) => words.push(format!("[{kind}]")),
+            _ => words.push(text(part)),
         }
     }
     own.text = words.join("\n");
@@ -203,26 +211,46 @@ impl Span {
             };
         }
         let system = turns(&json!({ "parts": structure(own(&[SYSTEM])) }), "system").0;
-        let inputs =
-            self.messages(INPUTS, |name| name.starts_with("gen_ai.") && name.ends_with(".message"));
+        // Where no message is given, the span may still have all of the request and of the answer.
+        let or_whole = |messages: Vec<Value>, names: &[&str]| match own(names) {
+            whole
+                if messages.is_empty()
+                    && !whole.is_null()
+                    && (operation == "llm"
+                        || operation.is_empty() && self.name.starts_with("ai.")) =>
+            {
+                vec![text(whole).into()]
+            }
+            _ => messages,
+        };
+        let inputs = or_whole(
+            self.messages(INPUTS, |name| name.starts_with("gen_ai.") && name.ends_with(".message")),
+            &["input.value"],
+        );
         let mut said = Vec::from_iter(
             system.into_iter().chain(inputs.iter().flat_map(|it| turns(it, "user").0)),
         );
         let outputs = Vec::from_iter(
-            self.messages(OUTPUTS, |name| name == "gen_ai.choice")
-                .iter()
-                .map(|it| turns(it, "assistant")),
+            or_whole(
+                self.messages(OUTPUTS, |name| name == "gen_ai.choice"),
+                &["output.value", "ai.response.object"],
+            )
+            .iter()
+            .map(|it| turns(it, "assistant")),
         );
+        let asked =
+            Vec::from_iter(items(&structure(own(&["ai.response.toolCalls"]))).iter().map(call));
         let count = |names: &[&str]| text(own(names)).parse().ok();
         let (model, input_tokens, output_tokens) =
             (text_if_any(own(&MODEL)), count(&INPUT_TOKENS), count(&OUTPUT_TOKENS));
         let is_of_agent = operation.contains("agent")
             || operation.contains("workflow")
             || operation == "chain"
-            || ["ai.generateText", "ai.streamText"].contains(&&*self.name);
+            || ["ai.generateText", "ai.streamText", "ai.generateObject", "ai.streamObject"]
+                .contains(&&*self.name);
         if is_of_agent
             || operation.starts_with("embedding")
-            || (outputs.is_empty() && input_tokens.or(output_tokens).is_none())
+            || (outputs.is_empty() && asked.is_empty() && input_tokens.or(output_tokens).is_none())
         {
             said.extend(outputs.into_iter().flat_map(|it| it.0));
             return if said.is_empty() {
@@ -236,7 +264,7 @@ impl Span {
         reply.reasoning = outputs.iter().map(|it| it.1.as_str()).collect();
         let answers = Vec::from_iter(outputs.into_iter().flat_map(|it| it.0));
         reply.text = Vec::from_iter(answers.iter().map(|it| it.text.as_str())).join("\n");
-        reply.calls = answers.into_iter().flat_map(|it| it.calls).collect();
+        reply.calls = answers.into_iter().flat_map(|it| it.calls).chain(asked).collect();
         Deed::Talk { model, turns: said, reply: Some(reply) }
     }
 

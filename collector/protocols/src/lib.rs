@@ -11,6 +11,7 @@ pub mod models;
 mod tests;
 
 pub use exchange::{Exchange, Said};
+pub use json::parse as parse_json;
 
 /// Of one JSON text, or one WebSocket message.
 pub const MESSAGE_LIMIT: usize = 32 << 20;

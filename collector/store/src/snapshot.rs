@@ -178,8 +178,11 @@ impl Snapshot {
             name == table.name && wanted(part.session.as_str()) && is_shown(&part.session)
         };
         let hides = self.view.metadata_only;
-        let columns =
-            columns.iter().chain(if hides { &["title", "quotes_content"][..] } else { &[] });
+        let columns = columns.iter().chain(if hides {
+            &["title", "quotes_content", "action"][..]
+        } else {
+            &[]
+        });
         let excerpt = self.excerpt(&mut Choice { positions: Positions::ALL, wants })?;
         let batches = excerpt.read(Some(columns.map(|it| it.to_string()).collect()), None);
         Ok(batches.map(move |read| {

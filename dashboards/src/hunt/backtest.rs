@@ -23,8 +23,11 @@ const FINDINGS_SHOWN: usize = 200;
 
 fn result(visit: &Visit) -> Result<Markup> {
     let sql = logged_sql(visit)?;
-    let file =
-        if sql.trim_start().starts_with("-- title:") { sql } else { format!("{HEADER}{sql}") };
+    let file = if sql.lines().any(|it| it.trim_start().starts_with("-- title:")) {
+        sql
+    } else {
+        format!("{HEADER}{sql}")
+    };
     let pack = Arc::new(Sources::read(&visit.request.rule_folders)?.only("hunt.sql", &file).plan());
     if let Some(problem) = pack.problems.first() {
         return Err(Problem::Mistake(format!("It cannot be a rule: {}", problem.why)));
@@ -48,6 +51,9 @@ fn result(visit: &Visit) -> Result<Markup> {
             findings.extend(own.into_iter().take(FINDINGS_SHOWN - findings.len()));
             failures.extend(judgement.failures.into_iter().map(|it| it.reason));
         }
+    }
+    if let Some(why) = failures.first().filter(|_| total == 0) {
+        return Err(Problem::Mistake(format!("As a rule it fails: {why}")));
     }
     let kept =
         visit.engine.snapshot().sessions().values().filter(|it| !it.is_erased()).count() as i64;

@@ -33,7 +33,7 @@ fn logged_sql(visit: &Visit) -> Result<String> {
     let sql = given_sql(visit)
         .ok_or_else(|| Problem::Mistake("there is no query; write one in the editor".into()))?;
     if visit.request.is_from_elsewhere {
-        return Err(Problem::Mistake("this link came from another site, so its query has not been run; read it, and run it from the editor".into()));
+        return Err(Problem::Mistake("this link came from outside the console, so its query has not been run; read it, and run it from the editor".into()));
     }
     (visit.log)("query", &sql).map(|()| sql)
 }

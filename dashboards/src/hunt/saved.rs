@@ -90,6 +90,7 @@ pub fn forget(visit: &Visit) -> Result<Reply> {
 pub fn list(visit: &Visit, sql: &str) -> Result<Markup> {
     let body = html! {
         form method="post" action="/hunt/forget" { input type="hidden" name="csrf" value=(visit.caller().csrf);
+            input type="hidden" name="sql" value=(sql);
             ul #saved { @for (name, sql) in read(visit)? { li.spread {
                 a href=(url("/hunt", &[("sql", &sql)])) { (text(&name)) }
                 button.quiet name="name" value=(name) aria-label={ "Forget " (printable(&name)) } { "×" }

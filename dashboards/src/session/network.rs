@@ -52,6 +52,7 @@ impl Account {
             a href=(row_path(session, self.seq)) { "#" (self.seq) } " "
             @match (self.is_denied, self.errno.unwrap_or(0)) {
                 (Some(true), _) => { (warning("denied")) " " (text(self.reason.as_deref().unwrap_or_default())) }
+                (_, 0) if self.bytes_out.is_none() => span.muted { "no count of its bytes" },
                 (_, 0) => { (bytes(self.bytes_out.unwrap_or(0.0) as i64)) " out, " (bytes(self.bytes_in.unwrap_or(0.0) as i64)) " in" }
                 (_, errno) => (error_name(errno as i32)),
             }

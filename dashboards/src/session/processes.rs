@@ -98,7 +98,7 @@ pub fn tab(scope: &Scope) -> Result<Markup> {
                     span {
                         span.unshown { "Level " (depth + 1) ": " }
                         @if let Some(exe) = it.exe.as_deref().filter(|it| !it.is_empty()) { a.value.strong href=(Kind::Program.search_for(exe)) { (code(base_name(exe))) } " " }
-                        span.muted { @match &it.cmdline { Some(words) => (code(&brief(arguments(words, it.exe.as_deref()), 200))), None => "a fork" } }
+                        span.muted { @match &it.cmdline { Some(words) => (code(&brief(arguments(words, it.exe.as_deref()), 200))), None if scope.session.is_imported => {}, None => "a fork" } }
                     }
                 } }
                 td.number { @if let Some(pid) = it.pid { (pid) } }

@@ -123,7 +123,7 @@ pub fn of(table: &Table) -> Option<Markup> {
     );
     Some(html! {
         figure.chart.over-time {
-            figcaption { (name) " over time, in " (zone()) ". The tallest is " (format!("{most:.0}")) "." }
+            figcaption { (name) " over time, in " (zone()) ". The tallest is " ((most * 1e4).round() / 1e4) "." }
             (columns(by_time.iter().map(|(ts, value)| (stretch.share(*ts), width, *value)), most))
             (stretch.axis())
         }

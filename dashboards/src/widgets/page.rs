@@ -75,7 +75,7 @@ fn bar(caller: &Caller, path: &str) -> Markup {
             a.skip href="#main" { "Skip to the content" }
             a.brand href="/" { img src="/assets/icon.svg" alt="" width="22" height="22"; "Porthole" }
             nav aria-label="Sections" {
-                @for (url, name) in MENU { a href=(url) aria-current=[(Some(&url[1..]) == section).then_some("page")] { (name) } }
+                @for (url, name) in MENU.into_iter().filter(|it| it.0 != "/baselines" || caller.may("baseline show")) { a href=(url) aria-current=[(Some(&url[1..]) == section).then_some("page")] { (name) } }
             }
             form role="search" action="/search" {
                 input type="search" name="q" data-key="/" aria-label="Search all sessions" placeholder="Search all sessions   /";

@@ -29,8 +29,11 @@ pub fn time_in(field: &Field, cell: &str) -> Option<i64> {
 
 /// A column's name says what its values are. `session` is that of the row.
 pub fn value(field: &Field, cell: &str, session: Option<&str>) -> Markup {
-    if let Some(ts) = time_in(field, cell) {
-        return bare_time(ts);
+    // A date is the same in every zone.
+    if let Some(ts) =
+        time_in(field, cell).filter(|_| matches!(field.data_type(), DataType::Timestamp(..)))
+    {
+        return if ts % 1_000_000_000 == 0 { bare_time(ts) } else { values::bare_exact_time(ts) };
     }
     match (field.name().as_str(), session) {
         _ if cell.is_empty() => html! {},
@@ -38,6 +41,9 @@ pub fn value(field: &Field, cell: &str, session: Option<&str>) -> Markup {
             html! { a href=(row_path(session, cell)) { "#" (cell) } }
         }
         _ if field.data_type().is_numeric() => html! { (cell) },
+        _ if cell.chars().count() > values::LINE_LIMIT => {
+            html! { details { summary { (text(&shorten(cell, 100))) } (values::block(cell)) } }
+        }
         _ if cell.contains("://") => text(cell),
         ("session_id" | "parent_session_id", _) if cell != porthole_schema::SessionId::STORE => {
             values::session(cell, None)

@@ -9,7 +9,7 @@ use porthole_schema::text::{is_unsafe, shorten};
 use super::path;
 use crate::search::Kind;
 
-const LINE_LIMIT: usize = 400;
+pub const LINE_LIMIT: usize = 400;
 const BLOCK_LIMIT: usize = 200_000;
 /// A longer link might not fit a request.
 const LINKED_BYTES: usize = 4096;
@@ -113,12 +113,16 @@ pub fn time(ts: i64) -> Markup {
 }
 
 pub fn exact_time(ts: i64) -> Markup {
-    html! { span.when { (time_as(ts, "%F %T%.3f")) " " (zone()) } }
+    html! { span.when { (bare_exact_time(ts)) " " (zone()) } }
 }
 
 /// For a column whose heading has the [`zone`].
 pub fn bare_time(ts: i64) -> Markup {
     time_as(ts, "%F %T")
+}
+
+pub fn bare_exact_time(ts: i64) -> Markup {
+    time_as(ts, "%F %T%.3f")
 }
 
 /// As [`bare_time`], within a session.

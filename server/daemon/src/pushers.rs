@@ -28,7 +28,7 @@ impl Pushers {
         self.all().iter().map(|(name, it)| (name.clone(), it.progress.clone())).collect()
     }
 
-    /// Each then sends what there is, and ends at its first failure. Says whether all have ended.
+    /// Each then sends what there is, and ends if it is stuck. Says whether all have ended.
     pub fn finish(&self) -> bool {
         let all = self.all();
         all.values().for_each(|it| it.progress.is_finishing.store(true, SeqCst));

@@ -47,10 +47,18 @@ impl<T> Delivery<T> {
         self.unsent.as_ref().map(|all| all.iter().map(Range::len).sum())
     }
 
+    pub fn add(&mut self, parcels: Vec<Parcel<T>>) {
+        let places = self.parcels.len()..self.parcels.len() + parcels.len();
+        self.unsent
+            .iter_mut()
+            .for_each(|all| drop(all.splice(..0, places.clone().rev().map(|it| it..it + 1))));
+        self.parcels.extend(parcels);
+    }
+
     /// The error is never a refusal.
-    pub fn attempt(
+    pub fn attempt<S: Sink<Item = T>>(
         &mut self,
-        sink: &mut impl Sink<Item = T>,
+        sink: &mut S,
         is_stopped: &dyn Fn() -> bool,
     ) -> Result<(), Failure> {
         let mut unsent = self.unsent.take().unwrap_or_else(|| self.requests(sink.limits()));
@@ -88,8 +96,13 @@ impl<T> Delivery<T> {
                 }
             }
         }
-        // If this fails, all is sent again.
-        sink.confirm(is_stopped)
+        let last_refused = (0..self.parcels.len())
+            .rev()
+            .filter(|_| S::PAGES_PEOPLE)
+            .map_while(|it| Some((it..it + 1, self.refused.remove(&it)?)));
+        let (doubted, mut reasons): (Vec<_>, Vec<_>) = last_refused.unzip();
+        self.unsent = (S::RESENDS || !doubted.is_empty()).then_some(doubted);
+        reasons.pop().map_or_else(|| sink.confirm(is_stopped), |why| Err(Failure::later(why)))
     }
 }
 

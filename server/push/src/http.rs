@@ -71,6 +71,17 @@ impl Endpoint {
     }
 }
 
+/// A target may quote a request's headers in its refusal. The length stays, so that protobuf still decodes.
+pub fn hide_secrets(headers: &HeaderMap, said: &mut [u8]) {
+    let last_words =
+        headers.values().filter_map(|it| it.as_bytes().rsplit(|byte| *byte == b' ').next());
+    for secret in last_words.filter(|it| it.len() >= 8) {
+        for at in Vec::from_iter(memchr::memmem::find_iter(said, secret)) {
+            said[at..at + secret.len()].fill(b'*');
+        }
+    }
+}
+
 impl Client {
     pub fn post(
         &self,
@@ -99,14 +110,12 @@ impl Client {
             header("content-type").is_some_and(|it| it.starts_with("text/html")),
         );
         let body = response.body_mut().with_config().limit(ANSWER_BYTES).read_to_vec();
-        Ok(Answer {
-            status,
-            is_page,
-            retry_after,
-            body: body.map_err(|why| {
-                Failure::later(format!("the answer from {place} broke off: {why}"))
-            })?,
-        })
+        let mut body = body
+            .map_err(|why| Failure::later(format!("the answer from {place} broke off: {why}")))?;
+        if status >= 300 {
+            hide_secrets(&self.1, &mut body);
+        }
+        Ok(Answer { status, is_page: is_page && !body.is_empty(), retry_after, body })
     }
 }
 

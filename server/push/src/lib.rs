@@ -74,6 +74,11 @@ impl Failure {
 /// A kind of target.
 trait Sink {
     type Item;
+    /// Each of its items may wake somebody. So its memory is only of what has arrived, and is saved at once;
+    /// and a refusal is blamed on an item only once a later one is taken, as a wrong secret gets the same answer.
+    const PAGES_PEOPLE: bool = false;
+    /// It does so itself with what it could not confirm.
+    const RESENDS: bool = false;
 
     /// The most items in one request, and about the most bytes.
     fn limits(&self) -> (usize, usize);

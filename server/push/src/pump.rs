@@ -32,7 +32,7 @@ pub struct Progress {
     pub failures: AtomicU64,
     next_commit: AtomicI64,
     pub is_stopped: AtomicBool,
-    /// It then ends once it has sent all that there is, or at its first failure.
+    /// It then ends once it has sent all that there is, or at the first try that gets nowhere.
     pub is_finishing: AtomicBool,
 }
 
@@ -99,9 +99,12 @@ impl Pump<'_> {
                 self.say(&format!("{words}; the events wait"));
             }
             (trouble, wait) = (Some(words), if got_on { FIRST_WAIT } else { wait });
-            self.progress
-                .wait(least.max(wait.mul_f64(0.75 + fastrand::f64() / 2.0)))
-                .then_some(())?;
+            let pause = least.max(wait.mul_f64(0.75 + fastrand::f64() / 2.0));
+            if !self.progress.wait(pause) {
+                // To give up halfway would send the first half again next time.
+                (got_on && pause < LONGEST_WAIT && !self.progress.is_stopped.load(SeqCst))
+                    .then(|| std::thread::sleep(pause))?;
+            }
             wait = LONGEST_WAIT.min(2 * wait);
         }
     }
@@ -191,40 +194,45 @@ impl Pump<'_> {
         sink: &mut S,
         Place { subscription, bookmark, saved, .. }: &mut Place,
     ) -> Option<bool> {
-        let (mut parcels, mut cursor, mut bytes) = (Vec::new(), None, 0);
-        while bytes < ROUND_BYTES && !self.progress.is_stopped.load(SeqCst) {
-            let Some(page) = self.persevere(|| {
-                subscription.next_page().map_err(|why| (Failure::later(why), false))
-            })?
-            else {
-                break;
-            };
-            self.tell_of_skipped(&page.skipped);
-            for event in page.events {
-                bytes += event.len();
-                sink.take(
-                    &Event::decode(event).expect("the feed has just written it"),
-                    &mut parcels,
-                );
-            }
-            cursor = Some(page.cursor);
-        }
         let (mut delivery, is_stopped) =
-            (Delivery::new(parcels), || self.progress.is_stopped.load(SeqCst));
+            (Delivery::new(Vec::new()), || self.progress.is_stopped.load(SeqCst));
+        let (mut cursor, mut bytes, mut is_gathered) = (None, 0, false);
         self.persevere(|| {
-            let before = delivery.left().unwrap_or(delivery.parcels.len());
-            let attempt = if delivery.parcels.is_empty() {
-                sink.rest()
-            } else {
-                delivery.attempt(sink, &is_stopped)
-            };
-            attempt.map_err(|failure| {
-                if let (Failure::Later(words, _), false) = (&failure, is_stopped()) {
-                    bookmark.trouble = Some(words.clone());
-                    self.save(bookmark, saved);
+            let mut before = 0;
+            let mut attempt = || {
+                while bytes < ROUND_BYTES && (!is_gathered || S::PAGES_PEOPLE) && !is_stopped() {
+                    let Some(page) = subscription.next_page().map_err(Failure::later)? else {
+                        break;
+                    };
+                    self.tell_of_skipped(&page.skipped);
+                    let mut parcels = Vec::new();
+                    for event in page.events {
+                        bytes += event.len();
+                        sink.take(
+                            &Event::decode(event).expect("the feed has just written it"),
+                            &mut parcels,
+                        );
+                    }
+                    delivery.add(parcels);
+                    cursor = Some(page.cursor);
                 }
-                (failure, delivery.left().is_some_and(|left| left < before))
-            })
+                (is_gathered, before) = (true, delivery.left().unwrap_or(delivery.parcels.len()));
+                if delivery.parcels.is_empty() {
+                    sink.rest()
+                } else {
+                    delivery.attempt(sink, &is_stopped)
+                }
+            };
+            let Err(failure) = attempt() else { return Ok(()) };
+            if S::PAGES_PEOPLE {
+                // Whatever it waits behind, a later incident must get its turn.
+                (bookmark.memory, bytes) = (sink.memory(), bytes.min(ROUND_BYTES / 2));
+            }
+            if let (Failure::Later(words, _), false) = (&failure, is_stopped()) {
+                bookmark.trouble = Some(words.clone());
+            }
+            self.save(bookmark, saved);
+            Err((failure, delivery.left().is_some_and(|left| left < before)))
         })?;
         let (sent, rejected) = self.count(&delivery);
         (bookmark.sent, bookmark.rejected, bookmark.trouble) =
@@ -235,8 +243,7 @@ impl Pump<'_> {
                 (cursor, subscription.next_commit(), sink.memory());
             self.progress.next_commit.store(bookmark.next_commit, SeqCst);
         }
-        // To be told twice of an incident is worse than to have an event twice.
-        if saved.1.elapsed() > SAVE_EVERY || (sent > 0 && self.stream.kind() == "webhook") {
+        if saved.1.elapsed() > SAVE_EVERY || (sent > 0 && S::PAGES_PEOPLE) {
             self.save(bookmark, saved);
         }
         if bytes < ROUND_BYTES {

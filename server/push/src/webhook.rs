@@ -29,6 +29,7 @@ pub struct Webhook<'a> {
     client: Client,
     /// The oldest first.
     told: VecDeque<String>,
+    /// Those too that are on their way.
     known: HashSet<String>,
 }
 
@@ -65,6 +66,7 @@ impl<'a> Webhook<'a> {
 impl Sink for Webhook<'_> {
     /// The incident's id, and the body.
     type Item = (String, String);
+    const PAGES_PEOPLE: bool = true;
 
     fn limits(&self) -> (usize, usize) {
         (1, usize::MAX)
@@ -79,10 +81,6 @@ impl Sink for Webhook<'_> {
         else {
             return;
         };
-        self.told.push_back(id.to_owned());
-        if self.told.len() > INCIDENTS_KNOWN {
-            self.told.pop_front().map(|oldest| self.known.remove(&oldest));
-        }
         let data = json!({
             "incident_id": id, "url": format!("{}/incidents/{id}", (self.console)()),
             "severity": finding["severity"], "title": finding["title"], "summary": finding["summary"], "rule": finding["rule"],
@@ -113,7 +111,14 @@ impl Sink for Webhook<'_> {
             ("webhook-signature", &signature),
         ];
         let answer = self.client.post(&self.settings.endpoint.url, &headers, body.as_bytes())?;
-        if answer.is_success() { Ok(None) } else { Err(answer.failure(None)) }
+        if !answer.is_success() {
+            return Err(answer.failure(None));
+        }
+        self.told.push_back(id.clone());
+        if self.told.len() > INCIDENTS_KNOWN {
+            self.told.pop_front().map(|oldest| self.known.remove(&oldest));
+        }
+        Ok(None)
     }
 
     fn memory(&self) -> Vec<String> {

@@ -8,6 +8,7 @@ use porthole_abi::recent::Recent;
 use porthole_detect::Keys;
 use porthole_ingest::{Content, SharedSecrets};
 pub use porthole_protocols::genai::Span;
+pub use porthole_protocols::parse_json;
 use porthole_rules::Judge;
 use porthole_schema::tables::Lifecycle;
 use porthole_schema::{Origin, Rows, SessionId, Witness};

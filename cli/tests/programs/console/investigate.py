@@ -89,13 +89,16 @@ def the_terminal_plays(page):
     page.get_by_label("Speed").select_option("8")
     press(page, "Play")
     expect(screen).to_contain_text("agent: done")
+    page.locator("#seek").press("Home")
+    expect(screen).not_to_contain_text("agent:")
+    expect(page.get_by_label("Speed")).to_have_value("8")
 
 
 def triage_from_the_keyboard(page):
     link(page, "Incidents")
     before = page.locator(".queue tbody tr").count()
     page.keyboard.press("j")
-    page.keyboard.press("k")
+    page.locator(".queue a.strong").first.focus()
     page.keyboard.press("a")
     expect(page.locator(".notice")).to_contain_text("goes to ada")
     settled(page)
@@ -132,7 +135,7 @@ def hunt(page):
     page.locator("#saved").get_by_role("link", name="Programs").click()
     page.locator("td").get_by_role("link", name="/usr/bin/base64").click()
     expect(page.locator("tbody tr")).to_contain_text(["demo"])
-    for words in ["collect[.]example", "127.0.0.0/8", "id_ed25519", "/workspace/*.csv"]:
+    for words in ["collect[.]example", "10.0.2.0/24", "10.0.2.*", "id_ed25519", "/workspace/*.csv"]:
         page.get_by_label("Search all sessions").fill(words)
         page.keyboard.press("Enter")
         expect(page.locator("p.spread")).to_have_text(re.compile(f"^1 session with {re.escape(words)}"))

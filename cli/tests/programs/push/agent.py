@@ -4,9 +4,13 @@ import json
 import sys
 
 from grpc import Compression as GrpcCompression
-from opentelemetry.exporter.otlp.proto.grpc.trace_exporter import OTLPSpanExporter as OverGrpc
+from opentelemetry.exporter.otlp.proto.grpc.trace_exporter import (
+    OTLPSpanExporter as OverGrpc,
+)
 from opentelemetry.exporter.otlp.proto.http import Compression
-from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter as OverHttp
+from opentelemetry.exporter.otlp.proto.http.trace_exporter import (
+    OTLPSpanExporter as OverHttp,
+)
 from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor, SimpleSpanProcessor
@@ -80,9 +84,24 @@ def others(tracer):
         span.end()
 
 
+def awkward(tracer):
+    def run(path, **more):
+        call = {"gen_ai.tool.name": "cat", "gen_ai.tool.call.arguments": json.dumps(path), "gen_ai.tool.call.result": f"of {path}"}
+        tracer.start_span("tool", attributes=call | {f"gen_ai.tool.call.{key}": it for key, it in more.items()}).end()
+
+    with tracer.start_as_current_span("run"):
+        run("early", id="early")
+        asked = [{"toolCallId": it, "toolName": "cat", "input": json.dumps(it)} for it in ["early", "a", "b", "honest"]]
+        tracer.start_span("ai.streamText.doStream", attributes={"ai.response.toolCalls": json.dumps(asked)}).end()
+        run("b")
+        run("a")
+        run("other", id="honest")
+
+
 for name, processor, work in [
     ("over-http", SimpleSpanProcessor(OverHttp(f"{http}/v1/traces", headers=headers, compression=Compression.Gzip, timeout=120)), current),
     ("over-grpc", BatchSpanProcessor(OverGrpc(rpc, headers=headers, compression=GrpcCompression.Gzip, timeout=120)), others),
+    ("awkward", BatchSpanProcessor(OverHttp(f"{http}/v1/traces", headers=headers, timeout=120)), awkward),
 ]:
     made = provider(name, processor)
     work(made.get_tracer("test"))

@@ -7,7 +7,10 @@ import sys
 
 import grpc
 from google.rpc.status_pb2 import Status
-from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest, ExportTraceServiceResponse
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import (
+    ExportTraceServiceRequest,
+    ExportTraceServiceResponse,
+)
 
 url, address, token = sys.argv[1:]
 PROTOBUF, JSON = "application/x-protobuf", "application/json"
@@ -56,7 +59,8 @@ assert [over_grpc(it) for it in [b"", b"\xff\xff\xff", empty_spans, bytes(21 << 
 assert post(b"") == (200, b"") and post(b"{}", JSON) == (200, b"{}")
 
 tool = [{"key": "gen_ai.tool.name", "value": {"stringValue": "by-json"}}, {"key": "n", "value": {"intValue": 1}}, {"key": "none", "value": {}}]
-span = {"traceId": "AB" * 16, "spanId": "cd" * 8, "kind": 1, "startTimeUnixNano": 1772323200000000000, "attributes": tool, "later": {"a": [1]}}
+tool += [{"key": "odd", "value": it} for it in [{"arrayValue": {}}, {"doubleValue": "NaN"}, {"stringValue": "cut \ud83d"}]]
+span = {"traceId": "AB" * 16, "spanId": "cd" * 8, "parentSpanId": None, "kind": 1, "startTimeUnixNano": 1772323200000000000, "attributes": tool, "later": {"a": [1]}}
 twice = json.dumps({"resourceSpans": [{"scopeSpans": [{"spans": [span]}]}]}).encode()
 assert [post(twice, f"{JSON}; charset=utf-8") for _ in range(2)] == [(200, b"{}")] * 2
 spans = [{"trace_id": b"\1" * 16, "span_id": b"\1" * 8, "name": "good", "start_time_unix_nano": 2**64 - 1}, {"trace_id": b"short"}]

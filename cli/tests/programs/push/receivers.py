@@ -142,7 +142,7 @@ class Handler(BaseHTTPRequestHandler):
     def hec(self, path, body):
         waiting = unindexed[uuid.UUID(self.headers["x-splunk-request-channel"])]
         if self.headers["authorization"] != "Splunk the-token":
-            return self.answer(403, {"text": "Invalid token", "code": 4})
+            return self.answer(403, {"text": f"Invalid token in {self.headers['authorization']}", "code": 4})
         if path.endswith("/ack"):
             # Nothing is indexed until now, and a moody indexer loses the first request that it ever takes.
             acks = {str(it): waiting[it] is not None for it in json.loads(body)["acks"]}
@@ -162,7 +162,7 @@ class Handler(BaseHTTPRequestHandler):
         try:
             message = Webhook(SECRET).verify(body, dict(self.headers))
         except WebhookVerificationError:
-            return self.answer(401)
+            return self.answer(400)
         if "/bin/poison" in str(message):
             return self.answer(422)
         keep(self.headers["x-name"], [message | {"id": self.headers["webhook-id"]}])

@@ -68,6 +68,13 @@ fn redirect(path: Option<&str>) -> Response {
     let is_own = |it: &&str| {
         it.starts_with('/')
             && !it.starts_with("//")
+            && !it
+                .split('?')
+                .next()
+                .unwrap_or_default()
+                .to_ascii_lowercase()
+                .replace("%2e", ".")
+                .contains("/.")
             && it.bytes().all(|byte| byte.is_ascii_graphic() && byte != b'\\')
     };
     Redirect::to(path.filter(is_own).unwrap_or("/")).into_response()
@@ -178,11 +185,12 @@ async fn show(
         ))
     };
     let (health, rule_folders) = crate::blocking(look).await.map_err(failed)?;
+    let is_from_elsewhere = origin::is_from_elsewhere(request) || fields.get("unrun").is_some();
     let request = porthole_console::Request {
         path,
         fields,
         is_post: request.method == Method::POST,
-        is_from_elsewhere: origin::is_from_elsewhere(request),
+        is_from_elsewhere,
         caller: visitor.caller(),
         // What a script fetches has no place for it.
         notice: (header(request, "sec-fetch-dest") != Some("empty"))

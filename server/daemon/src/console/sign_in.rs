@@ -189,7 +189,7 @@ pub async fn answer(
     is_post: bool,
     fields: &Fields,
 ) -> Result<Response, Problem> {
-    let next = fields.get("next").unwrap_or("/");
+    let next = fields.get("next").and_then(|it| it.split('#').next()).unwrap_or("/");
     if !is_post {
         return Ok(page(200, sign_in_page(next, None)));
     }
@@ -197,6 +197,9 @@ pub async fn answer(
         Ok(token) => token,
         Err(why) => return Ok(refuse(server, next, &why)),
     };
+    // Any site can lead to this form, and the step from it would pass for the caller's own.
+    let next =
+        &format!("{next}{}", if porthole_console::runs_a_query(next) { "&unrun=1" } else { "" });
     let (own, logged) = (server.clone(), token.clone());
     let logging =
         crate::blocking(move || logged.log(&own.store, "sign_in", logged.terms.role.name()));

@@ -70,10 +70,23 @@ impl Kind {
     }
 }
 
+fn values_in_json(json: &[u8]) -> usize {
+    let (mut bytes, mut is_quoted, mut count) = (json.iter(), false, 0);
+    while let Some(byte) = bytes.next() {
+        match byte {
+            b'\\' => _ = bytes.next(),
+            b'"' => is_quoted = !is_quoted,
+            b',' | b'{' | b'[' => count += usize::from(!is_quoted),
+            _ => {}
+        }
+    }
+    count
+}
+
 pub fn check(bytes: &[u8], is_json: bool) -> Result<(), Status> {
     let mut count = 0;
     match is_json {
-        true => count = bytes.iter().filter(|it| matches!(it, b',' | b'{')).count(),
+        true => count = values_in_json(bytes),
         false => _ = Kind::Request.count(bytes, 0, &mut count),
     }
     match count > MESSAGES_LIMIT {

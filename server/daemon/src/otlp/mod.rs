@@ -18,7 +18,9 @@ use opentelemetry_proto::tonic::collector::trace::v1::{
     ExportTraceServiceRequest, ExportTraceServiceResponse,
 };
 use porthole_push::RpcStatus;
+use porthole_runtime::traced::parse_json;
 use prost::Message;
+use serde_json::Value;
 use tokio::sync::{Semaphore, SemaphorePermit};
 use tonic::codec::{Codec, CompressionEncoding, DecodeBuf, Decoder};
 use tonic::{Code, Status};
@@ -62,6 +64,28 @@ async fn turn() -> Result<SemaphorePermit<'static>, Status> {
         .ok_or_else(|| Status::unavailable("the server is busy"))
 }
 
+/// Protobuf's JSON allows what the decoder does not: null for what is unset, no empty list, and numbers as words.
+fn spell_out(json: &mut Value) {
+    match json {
+        Value::Array(items) => items.iter_mut().for_each(spell_out),
+        Value::Object(fields) => {
+            fields.retain(|_, it| !it.is_null());
+            if fields.get("doubleValue").is_some_and(Value::is_string) {
+                let words = fields.remove("doubleValue");
+                fields.extend(words.map(|it| ("stringValue".to_owned(), it)));
+            }
+            for (name, value) in fields {
+                spell_out(value);
+                if let ("arrayValue" | "kvlistValue", Value::Object(list)) = (name.as_str(), value)
+                {
+                    list.entry("values").or_insert(Value::Array(Vec::new()));
+                }
+            }
+        }
+        _ => {}
+    }
+}
+
 fn decode(bytes: &[u8], is_json: bool) -> Result<ExportTraceServiceRequest, Status> {
     census::check(bytes, is_json)?;
     let malformed = |why: &dyn std::fmt::Display| {
@@ -72,8 +96,9 @@ fn decode(bytes: &[u8], is_json: bool) -> Result<ExportTraceServiceRequest, Stat
     };
     match is_json {
         true => {
-            let mut request: serde_json::Value =
-                serde_json::from_slice(bytes).map_err(|why| malformed(&why))?;
+            let mut request = serde_json::from_slice(bytes)
+                .or_else(|why| parse_json(bytes).map_err(|_| malformed(&why)))?;
+            spell_out(&mut request);
             request
                 .as_object_mut()
                 .ok_or_else(|| malformed(&"it is no object"))?

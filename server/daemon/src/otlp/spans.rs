@@ -127,7 +127,18 @@ pub fn record(
                     Some((id, own)) => {
                         let (trace, span) = (
                             traces.entry(id).or_insert_with(|| {
-                                trace(token, &resource, TraceParent { trace: id, span: own })
+                                trace(
+                                    token,
+                                    &resource,
+                                    TraceParent {
+                                        trace: id,
+                                        span: given
+                                            .parent_span_id
+                                            .as_slice()
+                                            .try_into()
+                                            .unwrap_or(own),
+                                    },
+                                )
                             }),
                             span(given),
                         );

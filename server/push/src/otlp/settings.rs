@@ -64,31 +64,29 @@ fn variable(name: &str) -> Option<String> {
     std::env::var(name).ok().map(|it| it.trim().to_owned()).filter(|it| !it.is_empty())
 }
 
-fn count(name: &str) -> Result<Option<u64>, String> {
-    variable(name)
-        .map(|it| {
-            it.parse::<u32>().map(u64::from).map_err(|_| format!("{name} must be a whole number"))
-        })
-        .transpose()
+/// As the specification has it, one that is malformed counts as unset, and the server starts all the same.
+fn parsed<T>(name: &str, form: &str, parse: impl FnOnce(&str) -> Option<T>) -> Option<T> {
+    let value = parse(&variable(name)?);
+    if value.is_none() {
+        eprintln!("porthole: {name} is left out, since it is not {form}");
+    }
+    value
 }
 
-/// As in `a=b,c=d%20e`.
-fn pairs(name: &str) -> Result<Vec<(String, String)>, String> {
+fn count(name: &str) -> Option<u64> {
+    parsed(name, "a whole number", |text| text.parse::<u32>().ok().map(u64::from))
+}
+
+fn pairs(name: &str) -> Vec<(String, String)> {
     let decode = |text: &str| percent_decode_str(text.trim()).decode_utf8_lossy().into_owned();
-    let pair = |text: &str| {
-        text.split_once('=')
-            .map(|(key, value)| (decode(key), decode(value)))
-            .ok_or(format!("{name} must be like key=value,key=value"))
-    };
-    variable(name)
-        .unwrap_or_default()
-        .split(',')
-        .filter(|it| !it.trim().is_empty())
-        .map(pair)
-        .collect()
+    let pair = |text: &str| text.split_once('=').map(|(key, value)| (decode(key), decode(value)));
+    parsed(name, "like key=value,key=value", |text| {
+        text.split(',').filter(|it| !it.trim().is_empty()).map(pair).collect()
+    })
+    .unwrap_or_default()
 }
 
-fn resource() -> Result<BTreeMap<String, String>, String> {
+fn resource() -> BTreeMap<String, String> {
     let host = nix::unistd::gethostname().unwrap_or_default().to_string_lossy().into_owned();
     let own = [
         ("service.name", "porthole".to_owned()),
@@ -97,7 +95,7 @@ fn resource() -> Result<BTreeMap<String, String>, String> {
     ]
     .map(|(key, value)| (key.to_owned(), value));
     let named = variable("OTEL_SERVICE_NAME").map(|it| ("service.name".to_owned(), it));
-    Ok(own.into_iter().chain(pairs("OTEL_RESOURCE_ATTRIBUTES")?).chain(named).collect())
+    own.into_iter().chain(pairs("OTEL_RESOURCE_ATTRIBUTES")).chain(named).collect()
 }
 
 impl Settings {
@@ -179,7 +177,7 @@ impl Settings {
         let bearer =
             target.secret(folder)?.map(|it| ("authorization".to_owned(), format!("Bearer {it}")));
         let all = BTreeMap::from_iter(
-            pairs(&name("HEADERS"))?
+            pairs(&name("HEADERS"))
                 .into_iter()
                 .chain(target.headers.clone())
                 .chain(bearer)
@@ -191,7 +189,7 @@ impl Settings {
                 .map(|it| folder.join(it))
                 .or_else(|| variable(&name(key)).map(PathBuf::from))
         };
-        let timeout = target.timeout.clone().or(count(&name("TIMEOUT"))?
+        let timeout = target.timeout.clone().or(count(&name("TIMEOUT"))
             .map(|ms| if ms == 0 { "1day".into() } else { format!("{ms}ms") }));
         let endpoint = Endpoint {
             url: url(&address, ["https", "http"]).map_err(|why| {
@@ -212,15 +210,15 @@ impl Settings {
             "OTEL_BLRP_MAX_EXPORT_BATCH_SIZE"
         } else {
             "OTEL_BSP_MAX_EXPORT_BATCH_SIZE"
-        })?;
+        });
         let interval =
-            Duration::from_millis(count("OTEL_METRIC_EXPORT_INTERVAL")?.unwrap_or(60_000).max(100));
+            Duration::from_millis(count("OTEL_METRIC_EXPORT_INTERVAL").unwrap_or(60_000).max(100));
         Ok(Some(Self {
             signal,
             endpoint,
             protocol,
             is_packed,
-            resource: resource()?,
+            resource: resource(),
             batch: batch.unwrap_or(4096).max(1) as usize,
             interval,
         }))

@@ -32,6 +32,7 @@ struct Open {
     /// The rows that it is known from: its first, and its last exec.
     seqs: Vec<i64>,
     start: i64,
+    /// Only one that has a span.
     parent_id: Option<String>,
     call_id: Option<String>,
     exe: Option<String>,
@@ -163,7 +164,7 @@ fn span(
                     .into_iter()
                     .find(|known| it.starts_with(known.0))
             });
-            let said = owned(&own["text"]).map(|it| json!([{ "role": "assistant", "parts": [{ "type": "text", "content": it }], "finish_reason": "stop" }]).to_string());
+            let said = owned(&own["text"]).map(|it| json!([{ "role": "assistant", "parts": [{ "type": "text", "content": it }], "finish_reason": "unknown" }]).to_string());
             let more = [
                 text("gen_ai.provider.name", provider.map(|it| it.1)),
                 text("gen_ai.request.model", own["model"].as_str()),
@@ -225,7 +226,8 @@ impl<'a> Traces<'a> {
                 .chain((key.0 == "call").then_some(&"text"))
                 .find_map(|it| owned(&own[it]));
             (open.parent_id, open.call_id) = (
-                open.parent_id.or(owned(&own["parent_id"])),
+                open.parent_id.or(owned(&own["parent_id"])
+                    .filter(|it| all.contains_key(&("process", it.clone())))),
                 owned(&own["call_id"]).or(open.call_id),
             );
             open.tool = owned(&own["tool"]);

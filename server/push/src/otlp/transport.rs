@@ -15,9 +15,10 @@ use tonic::codec::CompressionEncoding;
 use tonic::metadata::MetadataMap;
 use tonic::transport::Channel;
 use tonic::{Code, Status};
+use ureq::http::HeaderMap;
 
 use super::settings::{Protocol, Settings, Signal};
-use crate::http::Client;
+use crate::http::{Client, hide_secrets};
 use crate::{Failure, VERSION};
 
 /// `google.rpc.Status`.
@@ -77,7 +78,7 @@ impl Response {
     }
 }
 
-fn failure(status: Status) -> Failure {
+fn failure(status: Status, headers: &HeaderMap) -> Failure {
     if let Some(cause) = std::iter::successors(status.source(), |it| (*it).source()).last() {
         return Failure::later(format!("no answer over gRPC: {cause}"));
     }
@@ -86,11 +87,9 @@ fn failure(status: Status) -> Failure {
         .iter()
         .find(|it| it.type_url.ends_with("/google.rpc.RetryInfo"))
         .and_then(|it| RetryInfo::decode(&it.value[..]).ok());
-    let words = format!(
-        "it answered {:?}: {}",
-        status.code(),
-        porthole_schema::text::shorten(status.message(), 300)
-    );
+    let mut said = status.message().as_bytes().to_vec();
+    hide_secrets(headers, &mut said);
+    let words = format!("it answered {:?}: {:.300}", status.code(), String::from_utf8_lossy(&said));
     match (status.code(), retry) {
         (Code::InvalidArgument, _) | (Code::ResourceExhausted, None) => {
             Failure::Refused(words, None)
@@ -229,7 +228,7 @@ impl<'a> Transport<'a> {
         let answer = runtime.block_on(async { tokio::time::timeout(own.timeout, call).await });
         Ok(answer
             .map_err(|_| Failure::later("no answer over gRPC in time"))?
-            .map_err(failure)?
+            .map_err(|status| failure(status, &own.headers))?
             .into_inner()
             .dropped())
     }

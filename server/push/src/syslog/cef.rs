@@ -18,7 +18,7 @@ const FACILITY: usize = 13;
 /// By rank: syslog's severity, and CEF's.
 const SEVERITIES: [(usize, u8); 5] = [(6, 1), (5, 3), (4, 5), (3, 8), (2, 10)];
 /// A table's columns that CEF has a key for.
-const KEYS: [(&str, &str); 20] = [
+const KEYS: [(&str, &str); 18] = [
     ("summary", "msg"),
     ("cmdline", "msg"),
     ("command", "msg"),
@@ -37,8 +37,6 @@ const KEYS: [(&str, &str); 20] = [
     ("local_port", "spt"),
     ("verdict", "outcome"),
     ("reason", "reason"),
-    ("bytes_out", "out"),
-    ("bytes_in", "in"),
 ];
 
 /// With a backslash before each of `special`, in no more than `room` bytes.
@@ -123,7 +121,12 @@ pub fn line(event: &Value, console: &str) -> String {
     for (column, key) in KEYS.into_iter().chain((table == "dns").then_some(("name", "dhost"))) {
         let key = key_for(key, &own[column], own["direction"] == "in")
             .filter(|key| fields.iter().all(|it| it.0 != *key));
-        fields.extend(key.and_then(|key| Some((key, words(&rest.shift_remove(column)?)))));
+        let Some((key, value)) = key.zip(own.get(column).map(words)) else { continue };
+        // One that may be cut stays among the other columns too, which have more room.
+        if value.len() < VALUE_BYTES / 2 {
+            rest.shift_remove(column);
+        }
+        fields.push((key, value));
     }
     rest.retain(|column, _| {
         !["argv", "title", "rule", "severity", "severity_rank"].contains(&column.as_str())

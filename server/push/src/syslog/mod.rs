@@ -140,6 +140,7 @@ impl<'a> Syslog<'a> {
 
 impl Sink for Syslog<'_> {
     type Item = String;
+    const RESENDS: bool = true;
 
     fn limits(&self) -> (usize, usize) {
         (usize::MAX, 64 << 10)
@@ -169,7 +170,7 @@ impl Sink for Syslog<'_> {
     }
 
     fn confirm(&mut self, _: &dyn Fn() -> bool) -> Result<(), Failure> {
-        self.listen(OBJECTION_TIME).map_err(|why| self.broken(why))
+        self.write("").and_then(|()| self.listen(OBJECTION_TIME)).map_err(|why| self.broken(why))
     }
 
     /// Some receivers hang up on a silent client, and each time would get the same lines. So old ones are written again only once.
@@ -178,9 +179,7 @@ impl Sink for Syslog<'_> {
             self.connection = None;
         }
         if self.connection.is_none() && !self.recent.is_empty() {
-            self.write("")
-                .and_then(|()| self.listen(OBJECTION_TIME))
-                .map_err(|why| self.broken(why))?;
+            self.confirm(&|| false)?;
             self.recent.retain(|it| it.0.elapsed() < RESENT_TIME);
         }
         Ok(())

@@ -50,7 +50,9 @@ fn a_cookie_stands_for_a_token_and_no_other_site_can_use_it() {
         assert!(refused.status == status && !refused.head.contains("set-cookie"));
         assert_eq!(server.page(&secret, "/sessions").status, status);
     }
-    for next in ["//evil.test", "/\\evil.test", "https://evil.test", "/\t/evil.test"] {
+    for next in
+        ["//evil.test", "/\\evil.test", "https://evil.test", "/\t/evil.test", "/x/%2e./hunt?sql=1"]
+    {
         assert_eq!(location(&sign_in(&ada, next, &[])), "/");
     }
     for (host, status) in [
@@ -68,6 +70,7 @@ fn a_cookie_stands_for_a_token_and_no_other_site_can_use_it() {
             "{host}"
         );
     }
+    assert_eq!(location(&sign_in(&ada, "/hunt?sql=1#", &[])), "/hunt?sql=1&unrun=1");
     assert_eq!(sign_in(&ada, "/", &["-H", "origin: http://evil.test"]).status, 403);
     let proxied = sign_in(
         &ada,
@@ -193,6 +196,8 @@ fn a_limited_token_sees_no_more_than_it_does_elsewhere() {
     for path in content.iter().map(String::as_str).chain(["/hunt?sql=select+text+from+io"]) {
         assert!(shows(&whole, path, "crimson") && !shows(&blind, path, "crimson"), "{path}");
     }
+    server.page(&whole, "/hunt?sql=select+'crimson'");
+    assert!(shows(&whole, "/audit", "crimson") && !shows(&blind, "/audit", "crimson"));
     succeed(&mut lab.porthole(&["erase", "ours", "--reason", "asked"]));
     assert_eq!(server.page(&whole, &content[0]).status, 404);
 }

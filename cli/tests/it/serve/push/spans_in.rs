@@ -38,7 +38,7 @@ fn the_sdks_spans_become_masked_messages_and_tool_calls() {
     assert_eq!(
         lines(
             &lab,
-            "select tool, arguments, left(result, 4) as result, is_error, source, witness from tool_calls order by 1"
+            "select tool, arguments, left(result, 4) as result, is_error, source, witness from tool_calls where tool != 'cat' order by 1"
         ),
         [
             "add [1,2] 3 false otlp agent",
@@ -51,18 +51,30 @@ fn the_sdks_spans_become_masked_messages_and_tool_calls() {
             &lab,
             "select name, owner, labels['team'], labels['conversation'] as c, ended_at from sessions order by 1"
         ),
-        ["over-grpc fleet a null null", "over-http fleet a c-1 null"]
+        ["awkward fleet a null null", "over-grpc fleet a null null", "over-http fleet a c-1 null"]
     );
     assert_eq!(
         (lab.count("logs where kind = 'span'"), lab.count("findings where rule = 'searches'")),
-        (11, 1)
+        (17, 1)
     );
     assert_eq!(
         lines(&lab, "select count(distinct session_id), max(kind) from sightings"),
         ["2 github_token"]
     );
+    assert_eq!(
+        lines(
+            &lab,
+            "select call_id, string_agg(text, ' ' order by seq) from calls where tool = 'cat' group by 1 order by 1"
+        ),
+        [
+            r#"a "a" of a"#,
+            r#"b "b" of b"#,
+            r#"early "early" of early"#,
+            r#"honest "honest" "other" of other"#
+        ]
+    );
     server.stop();
-    assert_eq!(lab.count("sessions where complete"), 2);
+    assert_eq!(lab.count("sessions where complete"), 3);
     assert!(!succeed(&mut lab.porthole(&["feed"])).contains(&secret[8..]));
     assert_eq!(
         Command::new("grep")

@@ -112,6 +112,14 @@ fn send_goes_on_from_its_cursor_and_an_incident_is_told_of_once() {
     send();
     lab.record(&["--local", "--label=team=a"], work);
     assert_eq!((lab.count("findings"), lab.count("incidents")), (4, 2));
+    let settings = std::fs::read_to_string(lab.workspace().join("serve.toml")).unwrap();
+    lab.write("wrong", "a-secret-that-nobody-else-has");
+    lab.write("wrong.toml", settings.replace("hook.secret", "wrong"));
+    fail(
+        &mut lab.porthole(&["push", "send", "--config", "wrong.toml"]),
+        1,
+        "HTTP 400; the events wait",
+    );
     assert!(send().contains("OK: hook: 1 sent") && send().contains("OK: hec: 0 sent"));
     let classes = Vec::from_iter(
         received(&lab, "hec")
@@ -140,7 +148,7 @@ fn a_test_says_what_went_wrong() {
         "{said}"
     );
 
-    lab.write("wrong", "a secret that nobody else has");
+    lab.write("wrong", "a-secret-that-nobody-else-has");
     let closed =
         format!("https://{}", TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap());
     for (settings, cause) in [
@@ -148,10 +156,10 @@ fn a_test_says_what_went_wrong() {
         (receivers.target("grpc", ""), "UnknownIssuer"),
         (
             trusting("hec").replace("hec.token", "wrong"),
-            "HTTP 403, so check the secret: Invalid token",
+            "HTTP 403, so check the secret: Invalid token in Splunk *****",
         ),
         (trusting("hec") + "index = 'other'", "Incorrect index"),
-        (trusting("hook").replace("hook.secret", "wrong"), "HTTP 401"),
+        (trusting("hook").replace("hook.secret", "wrong"), "HTTP 400"),
         (trusting("hook").replace("/hook", "/other"), "check the URL's path"),
         (trusting("http").replace(&receivers.http, &closed), "onnection refused"),
     ] {

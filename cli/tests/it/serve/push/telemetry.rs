@@ -163,9 +163,13 @@ fn the_standard_variables_choose_each_signals_way() {
     let endpoint = ("EXPORTER_OTLP_ENDPOINT", receivers.http.as_str());
     fail(&mut test(&[endpoint, ("SDK_DISABLED", "true")]), 2, "there is no target");
     fail(
-        &mut test(&[endpoint, ("EXPORTER_OTLP_TIMEOUT", "5s")]),
-        2,
-        "OTEL_EXPORTER_OTLP_TIMEOUT must be a whole number",
+        &mut test(&[
+            endpoint,
+            ("EXPORTER_OTLP_TIMEOUT", "5s"),
+            ("EXPORTER_OTLP_HEADERS", "x-name=a"),
+        ]),
+        0,
+        "OTEL_EXPORTER_OTLP_TIMEOUT is left out",
     );
     fail(
         &mut test(&[("EXPORTER_OTLP_ENDPOINT", "localhost:4318")]),

@@ -8,7 +8,7 @@ use porthole_protocols::Call;
 use porthole_schema::{tables, text};
 use serde_json::Value;
 
-use super::{HOOK, MCP, NAME_LIMIT, Route};
+use super::{HOOK, MCP, NAME_LIMIT, OTLP, Route};
 use crate::causes::{Causes, Hints, Work};
 use crate::content::sink::{Actor, Sink};
 
@@ -168,6 +168,34 @@ impl Calls {
         });
     }
 
+    /// Adds a row if an awaited call was run with other arguments than it was asked for with.
+    pub fn amend(&self, run: Asked, actor: &Actor, route: &Route, sink: &mut Sink) {
+        let (given_id, digest) = (run.given_id(), digest(&run.arguments()));
+        let same = self
+            .awaited
+            .iter()
+            .find(|it| it.source == run.source && given_id.is_some() && it.given_id == given_id);
+        if let Some(Awaited { call_id, source, .. }) =
+            same.filter(|it| it.arguments != digest && !run.call.arguments.is_empty())
+        {
+            let (tool, text) = (
+                &text::shorten(&run.call.tool, NAME_LIMIT),
+                sink.text(actor, route.stream, run.call.arguments.as_bytes()),
+            );
+            sink.push(
+                actor,
+                tables::Call {
+                    event: "call",
+                    call_id,
+                    tool,
+                    text: text.as_deref(),
+                    source,
+                    ..Default::default()
+                },
+            );
+        }
+    }
+
     fn unique(&mut self, id: String, may_stand_alone: bool) -> Arc<str> {
         let times = self.given.get(&id).map_or(1, |times| times + 1);
         self.given.insert(id.clone(), times);
@@ -184,8 +212,10 @@ impl Calls {
         causes: &mut Causes,
         sink: &mut Sink,
     ) -> Option<Arc<str>> {
+        let has_arguments =
+            asked.source == HOOK || (asked.source == OTLP && !asked.call.arguments.is_empty());
         let (given_id, digest) =
-            (asked.given_id(), (asked.source == HOOK).then(|| digest(&asked.arguments())));
+            (asked.given_id(), has_arguments.then(|| digest(&asked.arguments())));
         let fits = |it: &Awaited| {
             it.source == asked.source
                 && match (&it.given_id, &given_id) {

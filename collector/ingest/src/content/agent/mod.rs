@@ -20,6 +20,7 @@ pub use tools::Recall;
 use tools::Tools;
 
 const HOOK: &str = "hook";
+const OTLP: &str = "otlp";
 const MCP: &str = "mcp";
 const NAME_LIMIT: usize = 256;
 

@@ -3,16 +3,15 @@
 use std::collections::HashMap;
 use std::hash::BuildHasher;
 
+use porthole_protocols::Call;
 use porthole_protocols::genai::{Deed, Span};
 use porthole_protocols::models::{Reply, Turn as Said};
 use porthole_schema::tables::{LogEntry, Message};
 use porthole_schema::{Witness, text};
 
 use super::calls::Asked;
-use super::{Agent, NAME_LIMIT, Route, Turn};
+use super::{Agent, NAME_LIMIT, OTLP, Route, Turn};
 use crate::content::sink::{Actor, Sink};
-
-const OTLP: &str = "otlp";
 
 impl Agent {
     pub fn span(&mut self, span: &Span, sink: &mut Sink) {
@@ -24,7 +23,9 @@ impl Agent {
             Deed::Tool { call, result } => {
                 let (asked, result) =
                     (Asked::like(OTLP, &call), (result.as_str(), span.error.is_some()));
+                self.calls.amend(asked, start, route, sink);
                 if self.calls.answer(asked, result, end, route, &mut self.causes, sink).is_none() {
+                    self.said.insert(self.run_already(&call), true);
                     self.calls.ask(asked, start, route, &mut self.causes, sink);
                     self.calls.answer(asked, result, end, route, &mut self.causes, sink);
                 }
@@ -36,6 +37,11 @@ impl Agent {
         }
         let text = sink.text(start, route.stream, json.as_bytes()).unwrap_or_default();
         sink.push(start, LogEntry { kind: "span", text: &text });
+    }
+
+    /// A key for `said`. While a model's answer streams, a tool can end before the span that asks for it.
+    fn run_already(&self, call: &Call) -> u64 {
+        self.hash("run", if call.id.is_some() { "" } else { &call.arguments }, Some(call))
     }
 
     /// Each span has the whole history, so a message is known by its words and by how often the history has had them.
@@ -99,6 +105,10 @@ impl Agent {
         is_new(self, hash);
         let calls = std::mem::take(&mut reply.calls);
         self.reply(&turn, &reply, end, route, sink);
-        calls.into_iter().for_each(|call| self.call(&turn, call, end, route, sink));
+        for call in calls {
+            if self.said.remove(&self.run_already(&call)).is_none() {
+                self.call(&turn, call, end, route, sink);
+            }
+        }
     }
 }
