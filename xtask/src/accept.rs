@@ -108,7 +108,7 @@ pub fn run(sh: &Shell, area: &str) -> Result<()> {
         }
         "serve" => stage("serve", || tests_with(sh, &[], &["serve::"])),
         "console" => stage("console", || tests_with(sh, &[], &["console::"])),
-        "push" => stage("push", || tests_with(sh, &[], &["push::", "cef::"])),
+        "push" => stage("push", || tests_with(sh, &[], &["push::", "cef::", "any_value::"])),
         _ => bail!("there is no area `{area}`; there are {}", AREAS.join(", ")),
     }
 }

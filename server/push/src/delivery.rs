@@ -66,7 +66,7 @@ impl<T> Delivery<T> {
             let sent = if is_stopped() {
                 Err(Failure::later("it is stopping"))
             } else {
-                sink.send(&mut self.parcels[range.clone()])
+                sink.send(&self.parcels[range.clone()])
             };
             match sent {
                 Ok(dropped) => self
@@ -109,7 +109,7 @@ impl<T> Delivery<T> {
 pub fn test<S: Sink>(mut sink: S) -> Result<&'static str, Failure> {
     let mut parcels = Vec::new();
     event::for_a_test().iter().for_each(|event| sink.take(event, &mut parcels));
-    if let Some((1.., why)) = sink.send(&mut parcels[..1])? {
+    if let Some((1.., why)) = sink.send(&parcels[..1])? {
         return Err(Failure::later(format!("it rejected the event: {why}")));
     }
     sink.confirm(&|| false)?;

@@ -174,7 +174,7 @@ impl Sink for Hec<'_> {
         items.push(Parcel { id: event.event_id.clone(), bytes: item.len(), item });
     }
 
-    fn send(&mut self, items: &mut [Parcel<String>]) -> Result<Option<(u64, String)>, Failure> {
+    fn send(&mut self, items: &[Parcel<String>]) -> Result<Option<(u64, String)>, Failure> {
         let said = self
             .post("event", String::from_iter(items.iter().map(|it| it.item.as_str())).as_bytes())?;
         if let Some(id) = said["ackId"]

@@ -7,6 +7,7 @@ mod hec;
 mod http;
 mod otlp;
 mod pump;
+mod reader;
 mod syslog;
 mod target;
 mod trust;
@@ -73,7 +74,7 @@ impl Failure {
 
 /// A kind of target.
 trait Sink {
-    type Item;
+    type Item: Send;
     /// Each of its items may wake somebody. So its memory is only of what has arrived, and is saved at once;
     /// and a refusal is blamed on an item only once a later one is taken, as a wrong secret gets the same answer.
     const PAGES_PEOPLE: bool = false;
@@ -83,11 +84,18 @@ trait Sink {
     /// The most items in one request, and about the most bytes.
     fn limits(&self) -> (usize, usize);
 
-    /// `event` is JSON. It may make no item, or several.
-    fn take(&mut self, event: &porthole_feed::api::Event, items: &mut Vec<Parcel<Self::Item>>);
+    /// The one item of an event, if that needs nothing but the event, and so can be made ahead. `event` is JSON.
+    fn make(_event: &porthole_feed::api::Event) -> Option<Parcel<Self::Item>> {
+        None
+    }
+
+    /// For any other event. It may make no item, or several.
+    fn take(&mut self, event: &porthole_feed::api::Event, items: &mut Vec<Parcel<Self::Item>>) {
+        items.extend(Self::make(event));
+    }
 
     /// It may have taken all but some, and then says how many and why.
-    fn send(&mut self, items: &mut [Parcel<Self::Item>]) -> Result<Option<(u64, String)>, Failure>;
+    fn send(&mut self, items: &[Parcel<Self::Item>]) -> Result<Option<(u64, String)>, Failure>;
 
     /// Returns once all that was sent is safe with the target.
     fn confirm(&mut self, _is_stopped: &dyn Fn() -> bool) -> Result<(), Failure> {

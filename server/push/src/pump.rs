@@ -6,11 +6,11 @@ use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64};
 use std::time::{Duration, Instant};
 
 use porthole_feed::Subscription;
-use porthole_feed::api::{Event, SubscribeRequest};
+use porthole_feed::api::SubscribeRequest;
 use porthole_store::{Keeper, View};
-use prost::Message;
 
 use crate::delivery::Delivery;
+use crate::reader::{Entry, Reader};
 use crate::{Bookmark, Failure, Sink, Stream, Surroundings, bookmark, otlp};
 
 const LOOK_EVERY: Duration = Duration::from_millis(100);
@@ -62,9 +62,9 @@ pub struct Pump<'a> {
 }
 
 /// A stream's place, while this process alone may move it.
-struct Place {
+struct Place<T> {
     _lock: File,
-    subscription: Subscription,
+    reader: Reader<T>,
     bookmark: Bookmark,
     saved: (Bookmark, Instant),
 }
@@ -109,12 +109,12 @@ impl Pump<'_> {
         }
     }
 
-    fn open(&self, sink: &mut impl Sink) -> Result<Place, Failure> {
+    fn open<S: Sink>(&self, sink: &mut S) -> Result<Place<S::Item>, Failure> {
         let (Surroundings { store, tail, .. }, name) = (self.surroundings, &self.stream.name);
         let lock =
             bookmark::path(store, name, "lock").and_then(File::create).map_err(Failure::later)?;
         lock.try_lock().map_err(|_| Failure::later("something else is sending to it now"))?;
-        let bookmark = Bookmark::read(store, name).map_err(Failure::later)?;
+        let mut bookmark = Bookmark::read(store, name).map_err(Failure::later)?;
         let request =
             SubscribeRequest { cursor: bookmark.cursor.clone(), ..self.stream.request.clone() };
         let stuck = |why| {
@@ -123,30 +123,25 @@ impl Pump<'_> {
                 bookmark::path(store, name, "json").unwrap_or_default().display()
             ))
         };
-        let subscription =
+        let mut subscription =
             Subscription::open(tail.clone(), &request, View::default()).map_err(stuck)?;
         sink.recall(&bookmark.memory, tail)?;
-        let mut place = Place {
-            _lock: lock,
-            subscription,
-            saved: (bookmark.clone(), Instant::now()),
-            bookmark,
-        };
-        let page = place.subscription.empty_page();
+        let page = subscription.empty_page();
         self.tell_of_skipped(&page.skipped);
-        (place.bookmark.cursor, place.bookmark.next_commit) =
-            (page.cursor, place.subscription.next_commit());
-        place.bookmark.write(store, name).map_err(Failure::later)?;
-        let detail = format!(
-            "pushed by {}, from position {}",
-            self.stream.kind(),
-            place.bookmark.next_commit
-        );
+        (bookmark.cursor, bookmark.next_commit) = (page.cursor, subscription.next_commit());
+        bookmark.write(store, name).map_err(Failure::later)?;
+        let detail =
+            format!("pushed by {}, from position {}", self.stream.kind(), bookmark.next_commit);
         Keeper { store, actor: format!("push {name}") }
             .log("subscribe", "store", Some(&detail), None)
             .map_err(Failure::later)?;
-        self.progress.next_commit.store(place.bookmark.next_commit, SeqCst);
-        Ok(place)
+        self.progress.next_commit.store(bookmark.next_commit, SeqCst);
+        Ok(Place {
+            _lock: lock,
+            reader: Reader::new::<S>(subscription),
+            saved: (bookmark.clone(), Instant::now()),
+            bookmark,
+        })
     }
 
     fn tell_of_skipped(&self, tables: &[String]) {
@@ -192,7 +187,7 @@ impl Pump<'_> {
     fn round<S: Sink>(
         &self,
         sink: &mut S,
-        Place { subscription, bookmark, saved, .. }: &mut Place,
+        Place { reader, bookmark, saved, .. }: &mut Place<S::Item>,
     ) -> Option<bool> {
         let (mut delivery, is_stopped) =
             (Delivery::new(Vec::new()), || self.progress.is_stopped.load(SeqCst));
@@ -201,26 +196,24 @@ impl Pump<'_> {
             let mut before = 0;
             let mut attempt = || {
                 while bytes < ROUND_BYTES && (!is_gathered || S::PAGES_PEOPLE) && !is_stopped() {
-                    let Some(page) = subscription.next_page().map_err(Failure::later)? else {
-                        break;
-                    };
+                    let Some(page) = reader.next()? else { break };
                     self.tell_of_skipped(&page.skipped);
                     let mut parcels = Vec::new();
-                    for event in page.events {
-                        bytes += event.len();
-                        sink.take(
-                            &Event::decode(event).expect("the feed has just written it"),
-                            &mut parcels,
-                        );
+                    for entry in page.entries {
+                        match entry {
+                            Entry::Made(parcel) => parcels.push(parcel),
+                            Entry::Unmade(event) => sink.take(&event, &mut parcels),
+                        }
                     }
+                    bytes += page.bytes;
                     delivery.add(parcels);
                     cursor = Some(page.cursor);
                 }
                 (is_gathered, before) = (true, delivery.left().unwrap_or(delivery.parcels.len()));
-                if delivery.parcels.is_empty() {
-                    sink.rest()
-                } else {
-                    delivery.attempt(sink, &is_stopped)
+                match (delivery.parcels.is_empty(), bytes < ROUND_BYTES) {
+                    (true, _) => sink.rest(),
+                    (_, true) => delivery.attempt(sink, &is_stopped),
+                    _ => reader.read_during(ROUND_BYTES, || delivery.attempt(sink, &is_stopped)),
                 }
             };
             let Err(failure) = attempt() else { return Ok(()) };
@@ -238,9 +231,9 @@ impl Pump<'_> {
         (bookmark.sent, bookmark.rejected, bookmark.trouble) =
             (bookmark.sent + sent, bookmark.rejected + rejected, None);
         let has_moved = cursor.is_some();
-        if let Some(cursor) = cursor {
+        if let Some((cursor, next_commit)) = cursor {
             (bookmark.cursor, bookmark.next_commit, bookmark.memory) =
-                (cursor, subscription.next_commit(), sink.memory());
+                (cursor, next_commit, sink.memory());
             self.progress.next_commit.store(bookmark.next_commit, SeqCst);
         }
         if saved.1.elapsed() > SAVE_EVERY || (sent > 0 && S::PAGES_PEOPLE) {

@@ -96,7 +96,7 @@ impl Sink for Webhook<'_> {
         });
     }
 
-    fn send(&mut self, items: &mut [Parcel<Self::Item>]) -> Result<Option<(u64, String)>, Failure> {
+    fn send(&mut self, items: &[Parcel<Self::Item>]) -> Result<Option<(u64, String)>, Failure> {
         let ((id, body), now) =
             (&items[0].item, (porthole_schema::now_ns() / 1_000_000_000).to_string());
         let signature = hmac::sign(

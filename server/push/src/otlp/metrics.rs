@@ -133,7 +133,7 @@ impl Sink for Metrics<'_> {
         items.extend(self.parcels("porthole_push_test Sent by `porthole push test`.\n# TYPE porthole_push_test gauge\nporthole_push_test 1"));
     }
 
-    fn send(&mut self, items: &mut [Parcel<Metric>]) -> Result<Dropped, Failure> {
+    fn send(&mut self, items: &[Parcel<Metric>]) -> Result<Dropped, Failure> {
         let metrics = ScopeMetrics {
             scope: scope(),
             metrics: items.iter().map(|it| it.item.clone()).collect(),

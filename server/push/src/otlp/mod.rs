@@ -1,5 +1,6 @@
 //! OTLP out: events as logs, sessions as traces, and the server's own metrics.
 
+mod any_value;
 mod logs;
 mod metrics;
 mod settings;

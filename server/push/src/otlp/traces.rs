@@ -274,7 +274,7 @@ impl Sink for Traces<'_> {
         items.extend(self.observe(&event::parsed(event)).into_iter().map(parcel));
     }
 
-    fn send(&mut self, items: &mut [Parcel<Span>]) -> Result<Dropped, Failure> {
+    fn send(&mut self, items: &[Parcel<Span>]) -> Result<Dropped, Failure> {
         let spans = ScopeSpans {
             scope: scope(),
             spans: items.iter().map(|it| it.item.clone()).collect(),

@@ -122,11 +122,21 @@ impl<'a> Transport<'a> {
     }
 
     /// `resource` is a `ResourceLogs`, or its like for another signal.
-    pub fn send(&mut self, resource: &(impl Message + Serialize)) -> Result<Dropped, Failure> {
-        match self.export(Some(resource)) {
+    pub fn send<R: Message + Default + Serialize>(
+        &mut self,
+        resource: &R,
+    ) -> Result<Dropped, Failure> {
+        self.send_encoded::<R>(resource.encode_to_vec())
+    }
+
+    pub fn send_encoded<R: Message + Default + Serialize>(
+        &mut self,
+        resource: Vec<u8>,
+    ) -> Result<Dropped, Failure> {
+        match self.export::<R>(vec![resource.into()]) {
             // A receiver must take an empty request. One that does not would refuse every event, for no fault of theirs.
             Err(Failure::Refused(why, _))
-                if matches!(self.export(None::<&()>), Err(Failure::Refused(..))) =>
+                if matches!(self.export::<R>(Vec::new()), Err(Failure::Refused(..))) =>
             {
                 Err(Failure::later(format!("{why}, even to an empty request")))
             }
@@ -134,21 +144,24 @@ impl<'a> Transport<'a> {
         }
     }
 
-    fn export(
+    fn export<R: Message + Default + Serialize>(
         &mut self,
-        resource: Option<&(impl Message + Serialize)>,
+        resources: Vec<Bytes>,
     ) -> Result<Dropped, Failure> {
-        let request =
-            || Request { resources: resource.iter().map(|it| it.encode_to_vec().into()).collect() };
         match self.settings.protocol {
-            Protocol::Grpc => self.over_grpc(request()).inspect_err(|_| self.grpc = None),
+            Protocol::Grpc => {
+                self.over_grpc(Request { resources }).inspect_err(|_| self.grpc = None)
+            }
             Protocol::Protobuf => {
-                self.over_http("application/x-protobuf", request().encode_to_vec())
+                self.over_http("application/x-protobuf", Request { resources }.encode_to_vec())
             }
             Protocol::Json => {
                 let key = ["resourceLogs", "resourceSpans", "resourceMetrics"]
                     [self.settings.signal as usize];
-                let items = serde_json::to_string(resource.as_slice()).expect("it is plain data");
+                let decoded = Vec::from_iter(
+                    resources.into_iter().map(|it| R::decode(it).expect("it was just encoded")),
+                );
+                let items = serde_json::to_string(&decoded).expect("it is plain data");
                 self.over_http("application/json", format!("{{\"{key}\":{items}}}").into())
             }
         }

@@ -156,7 +156,7 @@ impl Sink for Syslog<'_> {
         items.push(Parcel { id: event.event_id.clone(), bytes: item.len(), item });
     }
 
-    fn send(&mut self, items: &mut [Parcel<String>]) -> Result<Option<(u64, String)>, Failure> {
+    fn send(&mut self, items: &[Parcel<String>]) -> Result<Option<(u64, String)>, Failure> {
         let lines = String::from_iter(items.iter().map(|it| it.item.as_str()));
         self.write(&lines).map_err(|why| self.broken(why))?;
         self.recent.push_back((Instant::now(), lines));
