@@ -52,7 +52,9 @@ fn main() -> Result<()> {
             .arg("-B")
             .arg(Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/programs/push/receivers.py"))
             .arg("counting");
-        let mut receiver = Owned(python.current_dir(&folder).stdout(Stdio::piped()).spawn()?);
+        let mut receiver = Owned(
+            python.current_dir(&folder).stdout(Stdio::piped()).stderr(Stdio::null()).spawn()?,
+        );
         let mut said = BufReader::new(receiver.0.stdout.take().context("no output")?)
             .lines()
             .map_while(Result::ok);

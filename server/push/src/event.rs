@@ -1,9 +1,21 @@
 //! What the targets read of the feed's JSON.
 
 use chrono::DateTime;
-use porthole_feed::api::Event;
 use porthole_schema::{Severity, now_ns};
 use serde_json::{Value, json};
+
+/// The feed's, without the typed rows that make that one costly to move.
+#[derive(prost::Message)]
+pub struct Event {
+    #[prost(string, tag = "1")]
+    pub event_id: String,
+    #[prost(string, tag = "2")]
+    pub session_id: String,
+    #[prost(string, tag = "4")]
+    pub table: String,
+    #[prost(string, tag = "14")]
+    pub json: String,
+}
 
 pub fn parsed(event: &Event) -> Value {
     serde_json::from_str(&event.json).expect("the feed has just written it")
@@ -51,6 +63,6 @@ pub fn for_a_test() -> [Event; 3] {
             "event_id": event_id, "table": table, "session_id": session_id, "seq": seq, "ts": ts, "recorded_at": ts, "witness": "host",
             "session": { "name": "push-test" }, table: own,
         });
-        Event { event_id, session_id: session_id.clone(), seq, table: table.into(), json: json.to_string(), ..Event::default() }
+        Event { event_id, session_id: session_id.clone(), table: table.into(), json: json.to_string(), }
     })
 }

@@ -4,11 +4,11 @@ use std::collections::BTreeSet;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use porthole_feed::api::Event;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use ureq::http::Uri;
 
+use crate::event::Event;
 use crate::http::{Client, Endpoint, headers};
 use crate::target::{Target, duration};
 use crate::{Failure, Parcel, Sink, event};

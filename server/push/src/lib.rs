@@ -20,6 +20,7 @@ use porthole_feed::api::SubscribeRequest;
 use porthole_store::{Store, Tail};
 
 pub use bookmark::Bookmark;
+use event::Event;
 pub use otlp::{RpcStatus, SCOPE};
 pub use pump::Progress;
 pub use target::Target;
@@ -85,12 +86,12 @@ trait Sink {
     fn limits(&self) -> (usize, usize);
 
     /// The one item of an event, if that needs nothing but the event, and so can be made ahead. `event` is JSON.
-    fn make(_event: &porthole_feed::api::Event) -> Option<Parcel<Self::Item>> {
+    fn make(_event: &Event) -> Option<Parcel<Self::Item>> {
         None
     }
 
     /// For any other event. It may make no item, or several.
-    fn take(&mut self, event: &porthole_feed::api::Event, items: &mut Vec<Parcel<Self::Item>>) {
+    fn take(&mut self, event: &Event, items: &mut Vec<Parcel<Self::Item>>) {
         items.extend(Self::make(event));
     }
 

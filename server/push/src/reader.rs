@@ -3,15 +3,18 @@
 use std::collections::VecDeque;
 
 use porthole_feed::Subscription;
-use porthole_feed::api::Event;
 use prost::Message;
+use prost::bytes::Bytes;
 
+use crate::event::Event;
 use crate::{Failure, Parcel, Sink};
+
+const WORTH_A_THREAD: usize = 256 << 10;
 
 pub enum Entry<T> {
     Made(Parcel<T>),
     /// For the sink to take.
-    Unmade(Box<Event>),
+    Unmade(Event),
 }
 
 pub struct Page<T> {
@@ -38,11 +41,21 @@ impl<T: Send> Reader<T> {
             return Ok(None);
         };
         let bytes = page.events.iter().map(|it| it.len()).sum();
-        let entry = |bytes| {
-            let event = Event::decode(bytes).expect("the feed has just written it");
-            (self.make)(&event).map_or_else(|| Entry::Unmade(event.into()), Entry::Made)
+        let make = self.make;
+        let entry = |bytes: &Bytes| {
+            let event = Event::decode(&bytes[..]).expect("the feed has just written it");
+            make(&event).map_or(Entry::Unmade(event), Entry::Made)
         };
-        let entries = page.events.into_iter().map(entry).collect();
+        let entries = |events: &[Bytes]| Vec::from_iter(events.iter().map(entry));
+        // Making costs more than reading and sending together.
+        let entries = match page.events.split_at(page.events.len() / 2) {
+            (first, rest) if bytes > WORTH_A_THREAD => std::thread::scope(|scope| {
+                let rest = scope.spawn(|| entries(rest));
+                let first = entries(first);
+                first.into_iter().chain(rest.join().expect("it does not panic")).collect()
+            }),
+            _ => entries(&page.events),
+        };
         Ok(Some(Page {
             entries,
             bytes,

@@ -4,11 +4,11 @@ use std::collections::{HashSet, VecDeque};
 use std::path::Path;
 
 use data_encoding::BASE64;
-use porthole_feed::api::Event;
 use porthole_store::Tail;
 use ring::hmac;
 use serde_json::json;
 
+use crate::event::Event;
 use crate::http::{Client, Endpoint};
 use crate::target::Target;
 use crate::{Failure, Parcel, Sink, event};

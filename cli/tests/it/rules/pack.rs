@@ -102,20 +102,3 @@ fn few_harmless_commands_raise_an_alarm() {
     );
     assert!(commands > 1000 && raised.len() * 200 < commands);
 }
-
-#[test]
-fn the_tour_ends_on_the_leak_and_what_to_try_next() {
-    let lab = Lab::new();
-    let tour = succeed(&mut lab.porthole(&["demo"]));
-    let ending = tour.rsplit_once("$ porthole findings demo").unwrap().1;
-    assert!(
-        ending.contains("credential_then_connection")
-            && ending.contains("egress_denied")
-            && ending.contains("injection_followed")
-            && ending.contains("left as base64 for 127.0.0.1:8443")
-            && ending.contains("Next, try:")
-            && ending.contains("porthole serve"),
-        "{tour}"
-    );
-    assert_eq!(lab.row("select bytes_out from flows where remote_port = 8443")["bytes_out"], 163);
-}

@@ -1,7 +1,6 @@
 //! Each event as a log record, whose body is the event as the feed has it.
 
 use opentelemetry_proto::tonic::logs::v1::{LogRecord, ResourceLogs, ScopeLogs, SeverityNumber};
-use porthole_feed::api::Event;
 use porthole_schema::SessionId;
 use prost::Message;
 use serde::Deserialize;
@@ -9,6 +8,7 @@ use serde::Deserialize;
 use super::any_value::{Text, put_bytes, put_json};
 use super::transport::{Dropped, Transport};
 use super::{SAMPLED, Settings, number, scope, span_id, text, trace_id};
+use crate::event::Event;
 use crate::{Failure, Parcel, Sink, event};
 
 /// By rank.

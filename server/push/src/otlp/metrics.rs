@@ -8,12 +8,12 @@ use opentelemetry_proto::tonic::metrics::v1::{
     AggregationTemporality, Gauge, Histogram, HistogramDataPoint, Metric, NumberDataPoint,
     ResourceMetrics, ScopeMetrics, Sum, number_data_point,
 };
-use porthole_feed::api::Event;
 use porthole_schema::now_ns;
 use prost::Message;
 
 use super::transport::{Dropped, Transport};
 use super::{Settings, scope, text};
+use crate::event::Event;
 use crate::{Failure, Parcel, Sink};
 
 pub struct Metrics<'a> {

@@ -6,7 +6,6 @@ use opentelemetry_proto::tonic::common::v1::KeyValue;
 use opentelemetry_proto::tonic::trace::v1::span::SpanKind;
 use opentelemetry_proto::tonic::trace::v1::status::StatusCode;
 use opentelemetry_proto::tonic::trace::v1::{ResourceSpans, ScopeSpans, Span, Status};
-use porthole_feed::api::Event;
 use porthole_schema::text::shorten;
 use porthole_schema::{Cells, SessionId, TraceParent};
 use porthole_store::Tail;
@@ -15,6 +14,7 @@ use serde_json::{Value, json};
 
 use super::transport::{Dropped, Transport};
 use super::{SAMPLED, Settings, number, scope, span_id, text, trace_id};
+use crate::event::Event;
 use crate::{Failure, Parcel, Sink, event};
 
 pub const TABLES: [&str; 4] = ["lifecycle", "execs", "calls", "messages"];

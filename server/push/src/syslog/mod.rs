@@ -8,11 +8,11 @@ use std::net::{TcpStream, ToSocketAddrs};
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use porthole_feed::api::Event;
 use rustls::{ClientConnection, StreamOwned};
 use serde::Deserialize;
 use ureq::http::Uri;
 
+use crate::event::Event;
 use crate::target::{Target, duration, url};
 use crate::trust::Trust;
 use crate::{Failure, Parcel, Sink, event};

@@ -43,10 +43,26 @@ impl Served<'_> {
     }
 }
 
+/// It ends on the leak, and on what to try next.
+fn take_the_tour(lab: &Lab) {
+    let tour = succeed(&mut lab.porthole(&["demo"]));
+    let ending = tour.rsplit_once("$ porthole findings demo").unwrap().1;
+    assert!(
+        ending.contains("credential_then_connection")
+            && ending.contains("egress_denied")
+            && ending.contains("injection_followed")
+            && ending.contains("left as base64 for 127.0.0.1:8443")
+            && ending.contains("Next, try:")
+            && ending.contains("porthole serve"),
+        "{tour}"
+    );
+    assert_eq!(lab.row("select bytes_out from flows where remote_port = 8443")["bytes_out"], 163);
+}
+
 #[test]
 fn an_analyst_and_an_auditor_work_through_the_demo() {
     let lab = Lab::new();
-    succeed(&mut lab.porthole(&["demo"]));
+    take_the_tour(&lab);
     let tokens =
         ["--role analyst --name ada", "--role auditor --name otto"].map(|it| token(&lab, it));
     let server = Served::start(&lab, &[]);
