@@ -22,7 +22,7 @@ fn timed(command: &mut Command) -> Result<(f64, String)> {
     Ok((1e3 * start.elapsed().as_secs_f64(), String::from_utf8(output.stdout)?.trim().to_owned()))
 }
 
-fn pages(long: &str, short: &str, incident: &str, seq: &str) -> Vec<(&'static str, String)> {
+fn pages(long: &str, [short, incident, seq, rule]: [&str; 4]) -> Vec<(&'static str, String)> {
     let count = "select+exe,count(*)+as+execs+from+execs+group+by+1+order+by+2+desc+limit+20";
     vec![
         ("overview", "/".into()),
@@ -48,7 +48,7 @@ fn pages(long: &str, short: &str, incident: &str, seq: &str) -> Vec<(&'static st
         ("search: an address", "/search?q=10.77.7.7".into()),
         ("search: a domain", "/search?kind=domain&q=host19257.example".into()),
         ("rules", "/rules".into()),
-        ("a rule", "/rules/rule_1".into()),
+        ("a rule", format!("/rules/{rule}")),
         ("baselines", "/baselines".into()),
         ("audit", "/audit".into()),
     ]
@@ -67,10 +67,9 @@ fn measure(porthole: &dyn Fn(&[&str]) -> Command, rounds: usize) -> Result<()> {
     };
     let long = value("select session_id from lifecycle where name = 'task-0'")?;
     let found = value(
-        "select session_id, incident_id, seq from findings order by seq, position desc limit 1",
+        "select session_id, incident_id, seq, rule from findings order by seq, position desc limit 1",
     )?;
-    let [short, incident, seq] =
-        Vec::from_iter(found.split(',')).try_into().ok().context("no finding")?;
+    let found = Vec::from_iter(found.split(',')).try_into().ok().context("no finding")?;
     let token = timed(&mut porthole(&["token", "create", "--role", "analyst"]))?.1;
     let mut server =
         Owned(porthole(&["serve", "--grpc", "0", "--http", "0"]).stderr(Stdio::piped()).spawn()?);
@@ -90,7 +89,7 @@ fn measure(porthole: &dyn Fn(&[&str]) -> Command, rounds: usize) -> Result<()> {
         );
         Ok(time)
     };
-    let (first, pages, mut times) = (fetch("/")?, pages(&long, short, incident, seq), Vec::new());
+    let (first, pages, mut times) = (fetch("/")?, pages(&long, found), Vec::new());
     for _ in 0..rounds {
         let peer = timed(&mut porthole(&["sql", "select count(*) from sessions"]))?.0;
         times.push(

@@ -191,10 +191,13 @@ fn a_limited_token_sees_no_more_than_it_does_elsewhere() {
         [400, 403, 200]
     );
 
-    let content = ["?tab=terminal", "?tab=files", "?rows=all", "/frames"]
-        .map(|it| format!("/sessions/{ours}{it}"));
+    // The loader's search can fill the first page of rows.
+    let output = format!("select cast(min(ts) as bigint) from io where session_id = '{ours}'");
+    let rows = format!("?rows=all&after={}_0", lines(&lab, &output)[0]);
+    let content =
+        ["?tab=terminal", "?tab=files", &rows, "/frames"].map(|it| format!("/sessions/{ours}{it}"));
     for path in content.iter().map(String::as_str).chain(["/hunt?sql=select+text+from+io"]) {
-        assert!(shows(&whole, path, "crimson") && !shows(&blind, path, "crimson"), "{path}");
+        assert_eq!([&whole, &blind].map(|it| shows(it, path, "crimson")), [true, false], "{path}");
     }
     server.page(&whole, "/hunt?sql=select+'crimson'");
     assert!(shows(&whole, "/audit", "crimson") && !shows(&blind, "/audit", "crimson"));
