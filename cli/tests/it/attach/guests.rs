@@ -72,6 +72,8 @@ fn through_firecrackers_convention_nothing_is_lost_to_restarts_and_a_killed_sens
         let checked = succeed(&mut lab.porthole(&["doctor", "--vsock", "v.sock"]));
         assert!(checked.contains("ok    probes    tracepoints and hooks"), "{checked}");
         let third = attach("blinded");
+        // A sensor that never answered owes no account of a flow.
+        third.await_words(ANSWERED);
         await_rows(&lab, &format!("execs where cmdline = '/bin/true {}'", 3 * each));
         assert_eq!(numbers(&lab, "true"), Vec::from_iter(1..=3 * each));
         assert_eq!(fired(&lab), [""; 0]);
