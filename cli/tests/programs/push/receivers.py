@@ -2,7 +2,8 @@
 
 It prints its two ports, and adds what it takes to NAME.jsonl, where NAME is the request's `x-name` header and its signal.
 `moody` fails and stalls by turns. `counting` only decodes logs, and prints how many so far.
-Whatever has /bin/poison is refused, and OTLP drops what has /bin/partial.
+Whatever has /bin/poison is refused, and OTLP drops what has /bin/partial, and fails on what has /bin/crash.
+While a file `locked` exists, OTLP turns down every request, and adds its size to locked.jsonl.
 """
 
 import base64
@@ -68,7 +69,10 @@ def described(item, resource):
 
 
 def take_otlp(name, signal, request):
-    """Gives the response, or None for a refusal."""
+    """Gives the response, or a refusal as HTTP and gRPC have it."""
+    if Path("locked").exists():
+        keep("locked", [{"name": name, "bytes": request.ByteSize()}])
+        return 401, grpc.StatusCode.UNAUTHENTICATED
     module, kind, plural, field = SIGNALS[signal]
     scopes = [(it.resource, scope) for it in getattr(request, f"resource_{plural}") for scope in getattr(it, f"scope_{plural}")]
     response = getattr(module, f"Export{kind}ServiceResponse")()
@@ -79,7 +83,10 @@ def take_otlp(name, signal, request):
         return response
     items = [described(it, resource) for resource, scope in scopes for it in getattr(scope, field)]
     if "/bin/poison" in str(items):
-        return None
+        return 400, grpc.StatusCode.INVALID_ARGUMENT
+    if "/bin/crash" in str(items):
+        keep("crashed", [{"request": f"{name} {[it['attributes']['log.record.uid'] for it in items]}"}])
+        return 500, grpc.StatusCode.INTERNAL
     kept = [it for it in items if "/bin/partial" not in str(it)]
     if len(kept) < len(items):
         setattr(response.partial_success, f"rejected_{field}", len(items) - len(kept))
@@ -134,8 +141,8 @@ class Handler(BaseHTTPRequestHandler):
             json_format.ParseDict(json.loads(body, object_hook=with_base64_ids), request, ignore_unknown_fields=True)
         else:
             request.ParseFromString(body)
-        if (response := take_otlp(self.headers["x-name"], signal, request)) is None:
-            self.answer(400, status_pb2.Status(message="poison").SerializeToString())
+        if isinstance(response := take_otlp(self.headers["x-name"], signal, request), tuple):
+            self.answer(response[0], status_pb2.Status(message="poison").SerializeToString())
         else:
             self.answer(200, json_format.MessageToDict(response) if is_json else response.SerializeToString())
 
@@ -185,8 +192,8 @@ def service(signal):
                 context.abort(grpc.StatusCode.RESOURCE_EXHAUSTED, "")
             case str():
                 context.abort(grpc.StatusCode.UNAVAILABLE, "busy")
-        if (response := take_otlp(name, signal, request)) is None:
-            context.abort(grpc.StatusCode.INVALID_ARGUMENT, "poison")
+        if isinstance(response := take_otlp(name, signal, request), tuple):
+            context.abort(response[1], "poison")
         return response.SerializeToString()
 
     handler = grpc.unary_unary_rpc_method_handler(export, getattr(module, f"Export{kind}ServiceRequest").FromString)

@@ -2,7 +2,6 @@
 
 use std::error::Error;
 use std::io::Write;
-use std::time::Duration;
 
 use opentelemetry_proto::tonic::resource::v1::Resource;
 use prost::Message;
@@ -20,6 +19,17 @@ use ureq::http::HeaderMap;
 use super::settings::{Protocol, Settings, Signal};
 use crate::http::{Client, hide_secrets};
 use crate::{Failure, VERSION};
+
+/// OTLP lets a request be sent again only after these.
+const RETRIED_STATUSES: [u16; 4] = [429, 502, 503, 504];
+const RETRIED_CODES: [Code; 6] = [
+    Code::Cancelled,
+    Code::DeadlineExceeded,
+    Code::Aborted,
+    Code::OutOfRange,
+    Code::Unavailable,
+    Code::DataLoss,
+];
 
 /// `google.rpc.Status`.
 #[derive(Message)]
@@ -65,6 +75,8 @@ pub struct Transport<'a> {
     pub settings: &'a Settings,
     http: Client,
     grpc: Option<(Grpc<Channel>, Runtime)>,
+    /// Whether it has refused even an empty request, and has taken none since.
+    is_out_of_service: bool,
 }
 
 /// How many the receiver has dropped, and why.
@@ -90,19 +102,19 @@ fn failure(status: Status, headers: &HeaderMap) -> Failure {
     let mut said = status.message().as_bytes().to_vec();
     hide_secrets(headers, &mut said);
     let words = format!("it answered {:?}: {:.300}", status.code(), String::from_utf8_lossy(&said));
-    match (status.code(), retry) {
-        (Code::InvalidArgument, _) | (Code::ResourceExhausted, None) => {
-            Failure::Refused(words, None)
-        }
-        (_, retry) => {
-            Failure::Later(words, retry.and_then(|it| Duration::try_from(it.retry_delay?).ok()))
-        }
+    let may_retry = match status.code() {
+        Code::ResourceExhausted => retry.is_some(),
+        code => RETRIED_CODES.contains(&code),
+    };
+    match may_retry {
+        true => Failure::Later(words, retry.and_then(|it| it.retry_delay?.try_into().ok())),
+        false => Failure::Refused(words, None),
     }
 }
 
 impl<'a> Transport<'a> {
     pub fn new(settings: &'a Settings) -> Self {
-        Self { settings, http: settings.endpoint.client(), grpc: None }
+        Self { settings, http: settings.endpoint.client(), grpc: None, is_out_of_service: false }
     }
 
     pub fn limits(&self) -> (usize, usize) {
@@ -133,15 +145,18 @@ impl<'a> Transport<'a> {
         &mut self,
         resource: Vec<u8>,
     ) -> Result<Dropped, Failure> {
-        match self.export::<R>(vec![resource.into()]) {
-            // A receiver must take an empty request. One that does not would refuse every event, for no fault of theirs.
-            Err(Failure::Refused(why, _))
-                if matches!(self.export::<R>(Vec::new()), Err(Failure::Refused(..))) =>
-            {
-                Err(Failure::later(format!("{why}, even to an empty request")))
-            }
-            answer => answer,
+        let of_empty = |why| Failure::later(format!("{why}, even to an empty request"));
+        if self.is_out_of_service {
+            self.export::<R>(Vec::new()).map_err(|failure| match failure {
+                Failure::Refused(why, _) => of_empty(why),
+                later => later,
+            })?;
         }
+        let answer = self.export::<R>(vec![resource.into()]);
+        // A receiver must take an empty request. One that does not has passed no judgement on the events.
+        self.is_out_of_service = matches!(answer, Err(Failure::Refused(..)))
+            && matches!(self.export::<R>(Vec::new()), Err(Failure::Refused(..)));
+        answer.map_err(|it| if self.is_out_of_service { of_empty(it.into_words()) } else { it })
     }
 
     fn export<R: Message + Default + Serialize>(
@@ -180,7 +195,10 @@ impl<'a> Transport<'a> {
             let said = json
                 .and_then(|it| Some(it["message"].as_str()?.to_owned()))
                 .or_else(|| RpcStatus::decode(&answer.body[..]).ok().map(|it| it.message));
-            return Err(answer.failure(said.as_deref()));
+            return Err(match RETRIED_STATUSES.contains(&answer.status) {
+                true => answer.later(said.as_deref()),
+                false => Failure::Refused(answer.words(said.as_deref()), None),
+            });
         }
         let Some(json) = json else {
             return Ok(Response::decode(&answer.body[..]).unwrap_or_default().dropped());

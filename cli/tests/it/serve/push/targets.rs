@@ -98,6 +98,33 @@ fn each_target_ends_up_with_every_event_through_failures_stalls_and_kills() {
 }
 
 #[test]
+fn otlp_repeats_no_refused_request_and_waits_out_a_receiver_that_takes_none() {
+    let lab = Lab::new();
+    let receivers = Receivers::start(&lab, &["steady"]);
+    let targets = ["http", "grpc"].map(|it| receivers.target(it, "signals = ['logs']")).concat();
+    lab.write("serve.toml", format!("guests.folder = 'guests'\n{targets}"));
+    lab.write("locked", "");
+    let sensor = guest(&lab, "guests/a.sock");
+    let server = Served::start(&lab, &["--config", "serve.toml"]);
+    ["/bin/before", "/bin/crash", "/bin/after"].into_iter().for_each(|exe| sensor.run(exe, false));
+    sensor.settle();
+    for name in ["http", "grpc"] {
+        let tries = || received(&lab, "locked").into_iter().filter(|it| it["name"] == name);
+        wait_until("it has been tried often", || tries().count() > 3);
+        assert_eq!(tries().filter(|it| it["bytes"] != 0).count(), 1, "{name}");
+    }
+    std::fs::remove_file(lab.workspace().join("locked")).unwrap();
+    for file in ["http.logs", "grpc.logs"] {
+        let programs = || texts(&received(&lab, file), "/body/exe");
+        wait_until(file, || programs().contains("/bin/after"));
+        assert!(programs().contains("/bin/before") && !programs().contains("/bin/crash"));
+    }
+    assert!(server.stop().contains("it rejected"));
+    let crashed = received(&lab, "crashed");
+    assert_eq!(texts(&crashed, "/request").len(), crashed.len());
+}
+
+#[test]
 fn send_goes_on_from_its_cursor_and_an_incident_is_told_of_once() {
     let lab = Lab::new();
     let receivers = Receivers::start(&lab, &["steady"]);
