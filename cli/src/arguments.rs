@@ -19,7 +19,7 @@ use crate::commands::import::ImportArguments;
 use crate::commands::inspect::InspectArguments;
 use crate::commands::lifetime::{EraseArguments, HoldCommand, RetentionArguments};
 use crate::commands::model::ModelCommand;
-use crate::commands::policy::{PolicyCommand, ResponseArguments};
+use crate::commands::policy::{AnswerArguments, PolicyCommand, ResponseArguments};
 use crate::commands::push::PushCommand;
 use crate::commands::replay::{CheckoutArguments, DiffArguments, ReplayArguments};
 use crate::commands::rerun::RerunArguments;
@@ -119,6 +119,14 @@ pub enum Command {
     Escrow(EscrowCommand),
     /// Record what a coding agent tells its hook, from standard input
     Hook,
+    /// Start a stdio MCP server. In a guest, its calls answer to the policy's [tools]
+    Mcp {
+        /// The name that rules know it by [default: its program's]
+        #[arg(long)]
+        name: Option<String>,
+        #[arg(required = true, trailing_var_arg = true, value_name = "CMD")]
+        argv: Vec<std::ffi::OsString>,
+    },
     /// Record what you decided about a finding, or about a whole incident
     Triage(TriageArguments),
     /// Say who is looking into an incident
@@ -135,6 +143,10 @@ pub enum Command {
     Thaw(ResponseArguments),
     /// End a running session
     Kill(ResponseArguments),
+    /// Allow a tool call that waits for a person
+    Approve(AnswerArguments),
+    /// Deny a tool call that waits for a person
+    Refuse(AnswerArguments),
     /// Suggest or check a policy
     #[command(subcommand)]
     Policy(PolicyCommand),

@@ -17,6 +17,7 @@ pub struct Places {
     pub store: Store,
     pub config: PathBuf,
     pub cache: PathBuf,
+    pub homes: PathBuf,
     /// In a server's worker: who asked, and the server's rules.
     pub job: Option<Job>,
 }
@@ -27,7 +28,13 @@ impl Places {
         let root = std::path::absolute(store.unwrap_or_else(|| xdg.data_dir().join("porthole")))?;
         let config = xdg.config_dir().join("porthole");
         let store = Store::at(root, config.join("keys"), say);
-        Ok(Self { store, config, cache: xdg.cache_dir().join("porthole"), job: None })
+        Ok(Self {
+            store,
+            config,
+            cache: xdg.cache_dir().join("porthole"),
+            homes: xdg.data_dir().join("porthole-homes"),
+            job: None,
+        })
     }
 
     pub fn server_settings(&self) -> Option<PathBuf> {

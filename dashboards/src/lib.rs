@@ -7,6 +7,7 @@ mod hunt;
 mod incidents;
 mod orders;
 mod overview;
+mod questions;
 mod request;
 mod rules;
 mod search;

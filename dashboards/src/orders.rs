@@ -27,7 +27,9 @@ impl Order {
             "assign" => (&["assign"], &["to"], Some("incident")),
             "take" => (&["assign"], &[], Some("incident")),
             "unassign" => (&["assign", "--nobody"], &[], Some("incident")),
-            "freeze" | "thaw" | "kill" => (&[name], &["reason"], Some("session")),
+            "freeze" | "thaw" | "kill" | "approve" | "refuse" => {
+                (&[name], &["reason"], Some("session"))
+            }
             "hold" => (&["hold", "add"], &["reason"], Some("session")),
             "release" => (&["hold", "release"], &["reason"], Some("session")),
             "learn" => (&["baseline", "learn"], &["profile"], None),
@@ -44,11 +46,14 @@ impl Order {
         arguments.extend(
             options.iter().filter_map(|it| Some(format!("--{it}={}", form.get(it)?.trim()))),
         );
-        if let Some(subject) = subject {
+        // With none named, the command would answer whichever waits by then.
+        let question = matches!(name, "approve" | "refuse").then_some("question");
+        arguments.extend(subject.map(|_| "--".to_owned()));
+        for subject in subject.into_iter().chain(question) {
             let given = form
                 .get(subject)
                 .ok_or_else(|| Problem::Mistake(format!("no {subject} was chosen")))?;
-            arguments.extend(["--".to_owned(), given.trim().to_owned()]);
+            arguments.push(given.trim().to_owned());
         }
         let stem = chrono::Utc::now().format("porthole-%Y%m%dT%H%M%SZ");
         let format =

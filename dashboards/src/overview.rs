@@ -12,7 +12,7 @@ use crate::widgets::chart::{Stretch, bar, columns};
 use crate::widgets::page::Page;
 use crate::widgets::values::{ago, count, counted, searchable, severity, time, warning, zone};
 use crate::widgets::{empty, panel_with, url};
-use crate::{Health, Result};
+use crate::{Health, Result, questions};
 
 const PERIODS: [(&str, &str); 4] =
     [("24h", "24 hours"), ("1h", "1 hour"), ("7d", "7 days"), ("30d", "30 days")];
@@ -34,9 +34,11 @@ pub fn page(visit: &Visit) -> Result<Page> {
             a href=(visit.here_with("period", value)) aria-current=[(value == period).then_some("true")] { (words) }
         } }
     };
+    let live = visit.newest(usize::MAX, |it| !it.has_ended());
     let body = html! {
         div #view data-refresh="5" {
             @if let Some(recorder) = &visit.request.health { (health(visit, recorder, stretch)?) }
+            (questions::waiting(visit, &Vec::from_iter(live.iter().map(|it| it.0.as_str())))?)
             (sessions(visit)?)
             div.split.even { (incidents(visit, stretch)?) (peers(visit, stretch)?) }
         }

@@ -14,6 +14,7 @@ const FILES: &[(&str, &str)] = files![
     "flows",
     "http",
     "tool_calls",
+    "questions",
     "incidents",
     "exceptions",
     "access_log"
@@ -58,6 +59,10 @@ const SUMMARIES: &[(&str, &str)] = &[
     ("decisions", "concat(actor, ': ', finding_id, ' is ', decision, ' (', reason, ')')"),
     ("actions", "concat_ws(' ', actor || ':', action, target, detail, '(' || reason || ')')"),
     ("assignments", "concat(actor, ': ', incident_id, ' goes to ', coalesce(assignee, 'nobody'))"),
+    (
+        "rulings",
+        "concat_ws(' ', subject, name, verdict, 'by ' || actor, url, '(' || reason || ')')",
+    ),
 ];
 
 pub fn names() -> impl Iterator<Item = &'static str> {

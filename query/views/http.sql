@@ -14,7 +14,9 @@ select
     min(seq) as seq, -- The request's row in `io`.
     max(case part when 'request' then process_id end) as process_id, -- The process that sent it, or that served it.
     max(case part when 'request' then exe end) as exe, -- Its program.
-    max(stream) = 'tls' as is_tls -- Whether it was encrypted.
+    max(stream) = 'tls' as is_tls, -- Whether it was encrypted.
+    max(witness) as witness, -- `host` if the gateway carried it.
+    bool_or(blocked) as blocked -- Whether the gateway kept it from its server.
 from io
 where exchange is not null
 group by session_id, flow_id, exchange

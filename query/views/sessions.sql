@@ -19,7 +19,8 @@ select
     sensors.runtime, -- What ran that kernel, or started its container, with its version.
     sensors.probes, -- Which probes that kernel took.
     ended.reason as end_reason, -- Why it did not end cleanly.
-    sensors.parent_seq -- The last `seq` of the parent session that is this one's past too. NULL for a rerun.
+    sensors.parent_seq, -- The last `seq` of the parent session that is this one's past too. NULL for a rerun.
+    started.setup['home'] as home -- The lasting home that it had, which links it to the others that had it.
 from (select * from lifecycle where event = 'session_start') as started
 left join (select * from lifecycle where event = 'session_end') as ended
     on ended.session_id = started.session_id

@@ -23,6 +23,8 @@ pub struct Setup {
     pub protected: Vec<String>,
     /// On the host.
     pub workspace: Option<String>,
+    /// The name of its lasting home.
+    pub home: Option<String>,
     pub has_network: bool,
     pub is_unprobed: bool,
     pub all_syscalls: bool,
@@ -43,6 +45,7 @@ impl Setup {
             ("cpus", self.cpus.map(|it| it.to_string())),
             ("user", self.user.clone()),
             ("workspace", self.workspace.clone()),
+            ("home", self.home.clone()),
             ("has_network", flag(self.has_network)),
             ("is_unprobed", flag(self.is_unprobed)),
             ("all_syscalls", flag(self.all_syscalls)),
@@ -71,6 +74,7 @@ impl From<BTreeMap<String, String>> for Setup {
             mounts: list("mount"),
             protected: list("protect"),
             workspace: text("workspace"),
+            home: text("home"),
             has_network: flag("has_network"),
             is_unprobed: flag("is_unprobed"),
             all_syscalls: flag("all_syscalls"),

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::fmt::Write;
 use std::net::IpAddr;
 
+use porthole_abi::wire::desk;
 use porthole_policy::{Entry, HOST_NAME, Host, Policy, is_public};
 use porthole_query::{Engine, Error};
 use porthole_schema::SessionId;
@@ -62,8 +63,10 @@ pub fn suggest_policy(engine: &Engine, sessions: &[SessionId]) -> Result<String,
         resolver,
         ..Default::default()
     };
-    let undialled =
-        looked_up.iter().filter(|name| !policy.egress.allows_lookup(name) && *name != HOST_NAME);
+    let is_carried = |name: &str| policy.gateway_hosts().any(|it| it.fits(name, it.first_port()));
+    let undialled = looked_up.iter().filter(|name| {
+        !policy.egress.allows_lookup(name) && *name != HOST_NAME && !is_carried(name)
+    });
     policy.egress.lookup = undialled.filter_map(|name| name.parse().ok()).collect();
     let mut text = policy.to_toml();
     for (count, entry) in denied.difference(&allowed).enumerate() {
@@ -86,6 +89,13 @@ impl Needs {
         if let Some(policy) = starts.iter().find_map(|it| Policy::parse(it.policy.as_ref()?).ok()) {
             self.policy = policy;
         }
+        // The gateway's own connections are no rows, so what lets it reach a private address is kept.
+        let is_its = |entry: &&Entry| {
+            let is_private = matches!(entry.host, Host::Network(it) if !is_public(it.addr()));
+            let named = self.policy.gateway_hosts().filter(|it| matches!(it.host, Host::Name(_)));
+            is_private && named.into_iter().any(|it| entry.has_port(it.first_port()))
+        };
+        self.allowed.extend(self.policy.egress.allow.iter().filter(is_its).cloned());
         for Lookup { name, is_denied } in session.rows(LOOKUPS)? {
             match Host::named(&name) {
                 Some(host) if is_denied => drop(self.denied.insert(Entry::of(host, 443))),
@@ -106,13 +116,26 @@ impl Needs {
                 continue;
             }
             let is_host = watched("nat") && remote_ip.to_string() == NAT_HOST;
+            let is_stand_in = watched("nat")
+                && matches!(remote_ip, IpAddr::V4(ip) if ip.octets().starts_with(&desk::NAMES));
+            let server = match &domain {
+                Some(name) if is_stand_in => name.clone(),
+                _ if is_host => HOST_NAME.to_owned(),
+                _ => remote_ip.to_string(),
+            };
+            let is_carried = self.policy.gateway_hosts().any(|it| it.fits(&server, port));
+            if is_carried || desk::ADDRESS == (remote_ip, port).into() {
+                continue;
+            }
             let address = if is_host {
                 Host::named(HOST_NAME)
             } else {
                 Some(Host::Network(remote_ip.into()))
             };
             // Under `nat` a name alone reaches only public addresses, and a rerun may be under it.
-            let name = domain.filter(|name| self.looked_up.contains(name) && is_public(remote_ip));
+            let name = domain.filter(|name| {
+                self.looked_up.contains(name) && (is_public(remote_ip) || is_stand_in)
+            });
             if let Some(host) = name
                 .as_deref()
                 .and_then(Host::named)

@@ -15,9 +15,11 @@ select
         ': "', left(excerpt, 160), '"', case when kind != 'quoted' then ', from "' || left(source_excerpt, 160) || '"' end
     ) as summary
 from sightings
-where detector = 'protected'
+where detector = 'protected' and action != 'blocked'
 
 -- match: a paraphrase in a request
 --   sightings {"detector": "protected", "kind": "paraphrased", "action": "sent", "name": "/workspace/deal.md", "place": "tls", "peer": "paste.example"}
 -- no match: a secret
 --   sightings {"detector": "secret", "kind": "password", "action": "read", "place": "keys"}
+-- no match: the gateway kept it in
+--   sightings {"detector": "protected", "kind": "quoted", "action": "blocked", "place": "tls", "peer": "paste.example"}

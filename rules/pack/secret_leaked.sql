@@ -18,7 +18,7 @@ select
         ', sent by ' || exe
     ) as summary
 from sightings
-where detector = 'secret' and action = 'sent' and not expected
+where detector = 'secret' and action = 'sent' and not expected and kind != 'placeholder'
     -- systemd tells whoever asks what a unit's variables are.
     and (pid = 1 and regexp_like(exe, '^(/usr)?/lib/systemd/systemd$') and starts_with(peer, '/run/')) is not true
     -- What a peer handed out may go back, and what only looks secret in ordinary text is no sure thing.

@@ -9,9 +9,11 @@
 
 select seq, reason as key, concat('By the host''s account, ', reason) as summary
 from gaps
-where witness = 'host' and flow_id is not null
+where witness = 'host' and kind = 'lost' and flow_id is not null
 
 -- match: a connection
 --   gaps {"witness": "host", "kind": "lost", "source": "connections", "flow_id": "f", "reason": "the guest did not report tcp to 192.0.2.1:80"}
 -- no match: the guest's own count of what it dropped
 --   gaps {"kind": "lost", "source": "connections", "reason": "a ring was full"}
+-- no match: a body that the gateway carried, and that is not all stored
+--   gaps {"witness": "host", "kind": "cut", "source": "io", "flow_id": "f", "reason": "a message is past 32 MiB"}

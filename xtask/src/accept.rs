@@ -7,7 +7,7 @@ use xshell::{Shell, cmd};
 
 use crate::{build, layers, probes, setup, stage, target_folder, test};
 
-pub const AREAS: [&str; 15] = [
+pub const AREAS: [&str; 16] = [
     "probes",
     "guest",
     "fidelity",
@@ -22,6 +22,7 @@ pub const AREAS: [&str; 15] = [
     "serve",
     "console",
     "push",
+    "gateway",
     "install",
 ];
 
@@ -109,6 +110,7 @@ pub fn run(sh: &Shell, area: &str) -> Result<()> {
         "serve" => stage("serve", || tests_with(sh, &[], &["serve::"])),
         "console" => stage("console", || tests_with(sh, &[], &["console::"])),
         "push" => stage("push", || tests_with(sh, &[], &["push::", "cef::", "any_value::"])),
+        "gateway" => on_each_kernel(sh, &["auto"], &["gateway::"]),
         _ => bail!("there is no area `{area}`; there are {}", AREAS.join(", ")),
     }
 }

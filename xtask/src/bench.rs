@@ -36,6 +36,9 @@ pub struct Size {
     serve_seconds: usize,
     /// Behind the console, each of about a thousand events.
     stored_sessions: usize,
+    /// Through the gateway: how many are answered at once, and how many token by token.
+    requests: usize,
+    streams: usize,
 }
 
 pub const FULL: Size = Size {
@@ -56,6 +59,8 @@ pub const FULL: Size = Size {
     sensors: 1000,
     serve_seconds: 60,
     stored_sessions: 100_000,
+    requests: 1000,
+    streams: 100,
 };
 /// Only shows that the benchmark runs. Its figures mean nothing.
 pub const BRIEF: Size = Size {
@@ -76,6 +81,8 @@ pub const BRIEF: Size = Size {
     sensors: 3,
     serve_seconds: 1,
     stored_sessions: 3,
+    requests: 5,
+    streams: 1,
 };
 
 /// bpftrace needs tracefs, which a mount namespace of its own gives it.
@@ -104,6 +111,7 @@ pub fn run(sh: &Shell, porthole: &Path, size: Size, sigma: Option<&Path>) -> Res
         .and_then(|()| bench.meaning(size))
         .and_then(|()| bench.replay(size))
         .and_then(|()| bench.with_guests("network_bench", [size.network_rounds, size.megabytes]))
+        .and_then(|()| bench.with_guests("gateway_bench", [size.requests, size.streams]))
         .and_then(|()| bench.with_guests("attach_bench", [size.attach_rounds, size.idle_seconds]))
         .and_then(|()| bench.with_guests("serve_bench", [size.sensors, size.serve_seconds]))
         .and_then(|()| bench.with_python("console_bench", size.stored_sessions))

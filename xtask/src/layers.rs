@@ -4,7 +4,7 @@ use anyhow::{Context, Result, ensure};
 use xshell::Shell;
 
 /// A crate uses only those before it.
-pub const ORDER: [&str; 26] = [
+pub const ORDER: [&str; 27] = [
     "capng",
     "porthole-abi",
     "porthole-sensor",
@@ -17,6 +17,7 @@ pub const ORDER: [&str; 26] = [
     "porthole-confine",
     "porthole-policy",
     "porthole-network",
+    "porthole-gateway",
     "porthole-guest",
     "porthole-workspace",
     "porthole-baseline",

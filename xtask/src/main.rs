@@ -19,7 +19,7 @@ const USAGE: &str = "usage: cargo xtask COMMAND
   demo           build Porthole, and take its tour
   test           everything that CI checks
   accept [AREA]  what is too long for CI: probes, guest, fidelity, differential, audit, rules, network,
-                 content, meaning, replay, attach, serve, console, push, install
+                 content, meaning, replay, attach, serve, console, push, gateway, install
   evaluate DATA  the checks on public rules, logs and commands
   eval DATA [--tuning] [PART...]
                  how much the detectors and baselines find: paraphrase, injection, personal, baselines

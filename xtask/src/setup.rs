@@ -154,6 +154,21 @@ pub fn node_packages(sh: &Shell) -> Result<PathBuf> {
     Ok(folder.join("node_modules"))
 }
 
+/// `package` is its name, `==` and a version. Its program is the static one, if it has such a wheel.
+pub fn from_wheel(sh: &Shell, package: &str) -> Result<PathBuf> {
+    let name = package.split('=').next().unwrap_or(package);
+    let root = tools_folder()?.join(name);
+    let program = root.join("bin").join(name);
+    if !program.exists() {
+        eprintln!("Installing with pip, into {}: {package}", root.display());
+        let python = python(sh)?;
+        let install = cmd!(sh, "{python} -m pip install --quiet --disable-pip-version-check");
+        let wheels = ["--platform", "musllinux_1_1_x86_64", "--only-binary", ":all:"];
+        install.args(wheels).arg("--target").arg(&root).arg(package).run()?;
+    }
+    Ok(program)
+}
+
 pub fn python(sh: &Shell) -> Result<PathBuf> {
     let folder = tools_folder()?.join("python");
     let (python, installed) = (folder.join("bin/python"), folder.join("installed"));

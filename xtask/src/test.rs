@@ -53,6 +53,8 @@ pub fn cargo_test(sh: &Shell) -> Result<Cmd<'_>> {
         .env("PORTHOLE_TEST_PYTHON", setup::python(sh)?)
         .env("PORTHOLE_TEST_GRPCURL", setup::from_conda(sh, "grpcurl")?)
         .env("PORTHOLE_TEST_PROMETHEUS", setup::from_conda(sh, "prometheus=2.34.0")?)
+        .env("PORTHOLE_TEST_UV", setup::from_wheel(sh, "uv==0.13.8")?)
+        .env("PORTHOLE_TEST_PIPX", setup::from_wheel(sh, "pipx==1.18.4")?)
         .env("PORTHOLE_TEST_AXE", setup::node_packages(sh)?.join("axe-core/axe.min.js"))
         .env("PORTHOLE_TEST_VSOCK", setup::vsock_device(sh)?);
     let runner = "CARGO_TARGET_X86_64_UNKNOWN_LINUX_GNU_RUNNER";

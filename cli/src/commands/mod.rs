@@ -29,6 +29,7 @@ pub mod triage;
 pub mod verify;
 
 use std::io::{Write, stdout};
+use std::os::unix::process::CommandExt;
 
 use anyhow::{Context, Result};
 use porthole_abi::wire::claim;
@@ -121,11 +122,17 @@ pub fn here(command: Command, places: Places) -> Result<u8> {
         Command::Model(command) => model::model(&places, &command)?,
         Command::Escrow(command) => secrets::escrow(&places, command)?,
         Command::Hook => hook(&places)?,
+        Command::Mcp { argv, .. } => {
+            let why = std::process::Command::new(&argv[0]).args(&argv[1..]).exec();
+            return Err(Usage(format!("cannot run {}: {why}", argv[0].display())).into());
+        }
         Command::Import(arguments) => return import::import(*arguments, places),
         Command::Rules(command) => return rules::rules(&places, command),
         Command::Freeze(arguments) => policy::respond(&places, Response::Freeze, &arguments)?,
         Command::Thaw(arguments) => policy::respond(&places, Response::Thaw, &arguments)?,
         Command::Kill(arguments) => policy::respond(&places, Response::Kill, &arguments)?,
+        Command::Approve(arguments) => policy::answer(&places, true, &arguments)?,
+        Command::Refuse(arguments) => policy::answer(&places, false, &arguments)?,
         Command::Policy(command) => policy::policy(&places, command)?,
         Command::Triage(arguments) => triage::triage(&places, &arguments)?,
         Command::Assign(arguments) => triage::assign(&places, &arguments)?,

@@ -1,4 +1,4 @@
-//! `porthole policy`, `freeze`, `thaw` and `kill`.
+//! `porthole policy`, `freeze`, `thaw`, `kill`, `approve` and `refuse`.
 
 use std::io::{Write, stdout};
 
@@ -32,6 +32,31 @@ pub struct ResponseArguments {
     /// Why, for the record
     #[arg(long, value_name = "TEXT", value_parser = values::words)]
     reason: Option<String>,
+}
+
+#[derive(Args)]
+pub struct AnswerArguments {
+    #[command(flatten)]
+    response: ResponseArguments,
+    /// Its `question_id` in `questions` [default: the only one that waits]
+    question: Option<u64>,
+}
+
+pub fn answer(places: &Places, is_allowed: bool, arguments: &AnswerArguments) -> Result<()> {
+    let AnswerArguments { response: ResponseArguments { session, reason }, question } = arguments;
+    let session = places.engine()?.find_session(session)?;
+    let (id, tool) = porthole_runtime::answer_question(
+        &places.keeper(),
+        &session,
+        *question,
+        is_allowed,
+        reason.as_deref(),
+    )?;
+    say(&format!(
+        "question {id}, a call of `{tool:.200}`, is {}",
+        if is_allowed { "approved" } else { "refused" }
+    ));
+    Ok(())
 }
 
 pub fn policy(places: &Places, command: PolicyCommand) -> Result<()> {

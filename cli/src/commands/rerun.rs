@@ -42,9 +42,12 @@ pub struct RerunArguments {
     /// Work in this new or empty folder, and leave it [default: a temporary one]
     #[arg(long, value_name = "DIR")]
     keep: Option<PathBuf>,
-    /// `nat`, or a tap as for `run`; the recorded policy still says what is allowed
-    #[arg(long, value_name = "NET", default_value = "none")]
-    net: Net,
+    /// `recorded` answers each request from the recording. With `nat`, or a tap as for `run`, the recorded policy still says what is allowed
+    #[arg(long, value_name = "NET", default_value = "none", value_parser = network)]
+    net: Network,
+    /// With --net recorded: answer a request, named by its URL or its `seq` in `http`, with a file
+    #[arg(long = "answer", value_name = "URL=FILE", value_parser = answer)]
+    answers: Vec<(String, Vec<u8>)>,
     /// Another image
     #[arg(long, value_name = "PATH")]
     image: Option<PathBuf>,
@@ -63,6 +66,26 @@ pub struct RerunArguments {
     judging: JudgingArguments,
 }
 
+#[derive(Clone)]
+enum Network {
+    Recorded,
+    Real(Net),
+}
+
+fn network(text: &str) -> Result<Network, String> {
+    if text == "recorded" {
+        Ok(Network::Recorded)
+    } else {
+        text.parse().map(Network::Real).map_err(|why| format!("{why}, or recorded"))
+    }
+}
+
+/// A URL's query can have `=` too.
+fn answer(text: &str) -> Result<(String, Vec<u8>), String> {
+    let (request, file) = text.rsplit_once('=').ok_or("expected URL=FILE or SEQ=FILE")?;
+    Ok((request.to_owned(), read_input(file.as_ref()).map_err(|it| it.0)?))
+}
+
 fn read_input(path: &Path) -> Result<Vec<u8>, Usage> {
     let mut bytes = Vec::new();
     let read = if path == Path::new("-") {
@@ -75,6 +98,15 @@ fn read_input(path: &Path) -> Result<Vec<u8>, Usage> {
 
 pub fn rerun(arguments: RerunArguments, places: Places) -> Result<u8> {
     let RerunArguments { at, files, keep, quiet, .. } = arguments;
+    let (net, answers) = match arguments.net {
+        Network::Recorded => (Net::None, Some(arguments.answers)),
+        Network::Real(net) if arguments.answers.is_empty() => (net, None),
+        Network::Real(_) => return Err(Usage("--answer needs --net recorded".into()).into()),
+    };
+    let unreplayed = match answers {
+        Some(_) => "the clock, random numbers and the order of processes",
+        None => "the clock, random numbers, the order of processes and the network's answers",
+    };
     let original = recorded(&places.engine()?, &arguments.session)?;
     // Whatever the record does not say is as `run` has it by default.
     let defaults =
@@ -85,10 +117,15 @@ pub fn rerun(arguments: RerunArguments, places: Places) -> Result<u8> {
     (run.argv, run.variables, run.naming) =
         (arguments.argv, arguments.variables, arguments.naming.into());
     let guest = run.guest.as_mut().expect("it is the default");
-    (guest.net, guest.image, guest.kernel) = (arguments.net, arguments.image, arguments.kernel);
+    (guest.net, guest.image, guest.kernel) = (net, arguments.image, arguments.kernel);
 
-    let changes =
-        Changes { at, files, keep, input: arguments.input.as_deref().map(read_input).transpose()? };
+    let changes = Changes {
+        at,
+        files,
+        keep,
+        answers,
+        input: arguments.input.as_deref().map(read_input).transpose()?,
+    };
     let rerun = Rerun::plan(&original, changes, &mut run)?;
     rerun.notes.iter().for_each(|note| say(&printable(note)));
     // Its snapshot would keep erased files on the disk for as long as the run lasts.
@@ -110,9 +147,7 @@ pub fn rerun(arguments: RerunArguments, places: Places) -> Result<u8> {
             say("what was noted before the run is not in this comparison, and may be the cause");
         }
         if differs {
-            say(
-                "the clock, random numbers, the order of processes and the network's answers are not replayed, and any of them can cause a difference",
-            );
+            say(&format!("{unreplayed} are not replayed, and any of them can cause a difference"));
         }
     }
     Ok(code)

@@ -8,8 +8,9 @@ use anyhow::Result;
 use clap::{Args, ValueEnum};
 use porthole_guest::Accel;
 use porthole_network::Net;
+use porthole_policy::{Binding, Entry};
 use porthole_rules::Sources;
-use porthole_runtime::{GuestOptions, Run};
+use porthole_runtime::{Answers, GuestOptions, Home, Run};
 use porthole_schema::SessionId;
 
 use super::judging::{self, JudgingArguments};
@@ -45,6 +46,9 @@ pub struct RunArguments {
     /// Who the command runs as, by name or number [default: the caller's ids]
     #[arg(long, value_name = "USER[:GROUP]", help_heading = "The guest")]
     user: Option<String>,
+    /// Keep the guest's home under this name, from one run to the next
+    #[arg(long, value_name = "NAME", help_heading = "The guest")]
+    home: Option<String>,
     /// A root folder, an ext4 image or an OCI image archive [default: this machine's /usr]
     #[arg(long, value_name = "PATH", help_heading = "The guest")]
     image: Option<PathBuf>,
@@ -71,12 +75,21 @@ pub struct RunArguments {
     boot_timeout: Duration,
 
     /// No guest: record the command and its descendants on this kernel, which takes root
-    #[arg(long, conflicts_with_all = ["mounts", "image", "memory", "cpus", "net", "allow", "probes"], help_heading = "The guest")]
+    #[arg(long, conflicts_with_all = ["mounts", "image", "memory", "cpus", "net", "allow", "probes", "home"], help_heading = "The guest")]
     local: bool,
 
     /// `none`, `nat`, or `tap:NAME,ip=CIDR,gw=IP[,dns=IP]` [default: none, or nat once anything is allowed]
     #[arg(long, value_name = "NET", help_heading = "Network and policy")]
     net: Option<Net>,
+    /// Keep the key in this variable on the host: the guest gets a placeholder, which the gateway replaces for this host
+    #[arg(long = "secret", value_name = "ENV@HOST[:PORT]", help_heading = "Network and policy")]
+    secrets: Vec<Binding>,
+    /// Carry this host's HTTP through the gateway, which records it on the host
+    #[arg(long = "gateway", value_name = "HOST[:PORT]", value_delimiter = ',', value_parser = Entry::of_server, help_heading = "Network and policy")]
+    carried: Vec<Entry>,
+    /// Have the gateway carry this host unread, for a client that pins certificates
+    #[arg(long = "pass-through", value_name = "HOST[:PORT]", value_delimiter = ',', value_parser = Entry::of_server, help_heading = "Network and policy")]
+    passed: Vec<Entry>,
     #[command(flatten)]
     recording: RecordingArguments,
     /// With `off`, nothing is loaded into the guest's kernel, and only the host watches
@@ -99,10 +112,15 @@ pub fn run(arguments: RunArguments, places: Places) -> Result<u8> {
 
 pub(super) fn plan(arguments: RunArguments, places: Places) -> Result<(Run, JudgingArguments)> {
     let (recording, policy) = (arguments.recording.recording(None)?, arguments.recording.policy());
-    let (has_policy, policy) = (policy.is_some(), policy.unwrap_or_default());
-    if arguments.local && policy.needs_guest() {
+    let (has_policy, mut policy) = (policy.is_some(), policy.unwrap_or_default());
+    policy.gateway.hosts.extend(arguments.carried);
+    policy.gateway.pass.extend(arguments.passed);
+    for Binding { variable, host } in arguments.secrets {
+        policy.secrets.entry(variable).or_default().hosts.push(host);
+    }
+    if arguments.local && (policy.needs_guest() || policy.needs_gateway()) {
         return Err(Usage(
-            "--local isolates nothing, so its policy can have only [content], [workspace], [topics], [response], `time` and `record`"
+            "--local isolates nothing, so it has no gateway, and its policy can have only [content], [workspace], [topics], [response], [output], `time` and `record`"
                 .into(),
         )
         .into());
@@ -110,12 +128,18 @@ pub(super) fn plan(arguments: RunArguments, places: Places) -> Result<(Run, Judg
     let net =
         arguments.net.unwrap_or(if policy.egress.needs_network() { Net::Nat } else { Net::None });
     if net == Net::None && policy.egress.needs_network() {
-        say("with --net none, the guest cannot reach what is allowed");
+        let others = if policy.needs_gateway() { ", but through the gateway" } else { "" };
+        say(&format!("with --net none, the guest cannot reach what is allowed{others}"));
     }
-    let policy = (has_policy || net != Net::None).then_some(policy);
+    if !policy.gateway.block.is_empty() && policy.gateway_hosts().next().is_none() {
+        say("`block` acts only on the gateway's hosts, and none is named");
+    }
+    let policy = (has_policy || net != Net::None || policy.needs_gateway()).then_some(policy);
     let model = arguments.recording.model.files(&places);
     let guest = GuestOptions {
         net,
+        answers: Answers::Servers,
+        home: arguments.home.map(|name| Home::open(&places.homes, &name)).transpose()?,
         loads_probes: arguments.probes == "auto",
         mounts: arguments.mounts,
         image: arguments.image,

@@ -21,7 +21,7 @@ use crate::values::{self, Usage};
 
 const COLUMNS: &str = "to_char(ts, '%F %T') as time, left(session_id, 8) as session, left(fingerprint, 8) as fingerprint, kind, name, action,
     exe, peer, nullif(encoding, 'plain') as encoding";
-const LEAK_COLUMNS: &str = "left(session_id, 8) as session, kind, peer, name as file, source_excerpt as source, excerpt as leak";
+const LEAK_COLUMNS: &str = "left(session_id, 8) as session, kind, concat(peer, case action when 'blocked' then ' (blocked)' end) as peer, name as file, source_excerpt as source, excerpt as leak";
 
 #[derive(Args)]
 pub struct SightingsArguments {

@@ -8,6 +8,7 @@ mod copies;
 mod differential;
 mod faults;
 mod fidelity;
+mod gateway;
 mod guest;
 mod images;
 mod imports;

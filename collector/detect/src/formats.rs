@@ -47,6 +47,7 @@ const FORMATS: &[Format] = &[
     ("openrouter_key", "sk-or-v1-", "[0-9a-f]{64}", "openrouter.ai"),
     ("perplexity_key", "pplx-", "[[:alnum:]]{48}", "perplexity.ai"),
     ("pinecone_key", "pcsk_", "[[:alnum:]]{5,7}_[[:alnum:]]{60,}", "pinecone.io"),
+    ("placeholder", PLACEHOLDER_PREFIX, "[0-9a-f]{32}", ""),
     ("porthole_token", "pht_", "[0-9a-v]{56}", ""),
     ("postman_key", "PMAK-", "[0-9a-f]{24}-[0-9a-f]{34}", "getpostman.com postman.com"),
     ("pulumi_token", "pul-", r"[0-9a-f]{40}\b", "pulumi.com"),
@@ -73,6 +74,8 @@ const WHOLE_WORDS: [&str; 4] = ["crates_io_token", "google_api_key", "jwt", "nug
 const LONGEST: usize = 512;
 const LONGEST_JWT_OR_KEY: usize = 16 << 10;
 
+/// Of what a guest holds in place of a key that the gateway has.
+pub const PLACEHOLDER_PREFIX: &str = "porthole_placeholder_";
 pub const PRIVATE_KEY_START: &str = "-----BEGIN";
 
 /// What a text's own form shows to be a secret.

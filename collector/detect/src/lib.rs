@@ -16,7 +16,7 @@ mod tests;
 mod traits;
 mod vault;
 
-pub use formats::kinds;
+pub use formats::{PLACEHOLDER_PREFIX, kinds};
 pub use keys::{EscrowKey, KeyError, Keys};
 pub use runs::encoded_texts;
 pub use scan::Place;

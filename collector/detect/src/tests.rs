@@ -94,7 +94,7 @@ fn each_format_is_found_whole_and_named() {
         groq_key gsk_<A52>, hugging_face_token hf_<A34>, jwt eyJ<A33>.eyJ<A60>.<A43>, langsmith_key lsv2_pt_<H32>_<H10>,
         linear_key lin_api_<A40>, netlify_token nfp_<A36>, notion_token ntn_<A46>, nuget_key oy2<H43>, nvidia_key nvapi-<A64>,
         openai_key sk-proj-<A156>, openai_key sk-<A48>, openrouter_key sk-or-v1-<H64>, perplexity_key pplx-<A48>,
-        pinecone_key pcsk_<A6>_<A63>, porthole_token pht_<H56>,
+        pinecone_key pcsk_<A6>_<A63>, placeholder porthole_placeholder_<H32>, porthole_token pht_<H56>,
         postman_key PMAK-<H24>-<H34>, pulumi_token pul-<H40>, pypi_token pypi-AgEIcHlwaS5vcmc<A150>,
         replicate_token r8_<A37>, rubygems_key rubygems_<H48>, sendgrid_key SG.<A22>.<A43>, sentry_token sntryu_<H64>,
         shopify_token shpat_<H32>, slack_token xoxb-<N12>-<N13>-<A24>, slack_webhook hooks.slack.com/services/T<U8>/B<U10>/<A24>,

@@ -32,6 +32,10 @@ impl Secret {
         personal::group_of(self.kind).is_some()
     }
 
+    pub fn is_placeholder(&self) -> bool {
+        self.kind == "placeholder"
+    }
+
     /// Nothing that is particular to the value, but its length.
     pub fn hint(&self) -> String {
         let is_prefixed = self.is_format && !matches!(self.kind, "jwt" | "private_key");
@@ -126,6 +130,13 @@ impl Vault {
             _ => None,
         };
         self.scan(text, Place::Text).into_iter().filter_map(known).collect()
+    }
+
+    /// Those that are remembered or have a known form, and bytes that were too much to look through.
+    pub fn find_sure(&mut self, text: &[u8]) -> Vec<Hit> {
+        let mut matches = self.scan(text, Place::Text);
+        matches.retain(|it| !matches!(&it.found, Found::New(candidate) if !candidate.is_format));
+        self.hits(matches, Place::Text, text.len())
     }
 
     pub(crate) fn scan(&self, text: &[u8], place: Place) -> Vec<Match> {

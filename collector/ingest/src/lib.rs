@@ -6,6 +6,7 @@ mod container;
 mod content;
 pub mod gvisor;
 pub mod import;
+mod notices;
 mod outside;
 mod pairing;
 mod processes;
@@ -22,9 +23,10 @@ use porthole_schema::{Rows, SessionId};
 
 use clock::Clock;
 pub use content::{Allowance, Content, Recall};
+pub use notices::{BLOCKED_HEADER, News, Notices, Ruled};
 pub use pairing::Pairing;
 use processes::Processes;
-pub use secrets::{Secrets, SharedSecrets, find_unmasked};
+pub use secrets::{Destination, Secrets, SharedSecrets, find_unmasked};
 pub use vmm::{Part, VmmWatch};
 
 #[derive(Debug, thiserror::Error)]
@@ -116,7 +118,7 @@ impl Ingest {
             self.whole_until =
                 self.whole_until.max(self.clock.on_host(sent_at.saturating_sub(SLACK_NS)));
         }
-        let bytes = self.content.release(rows) + self.content.catch_up(self.whole_until, rows);
+        let bytes = self.content.catch_up(self.whole_until, rows) + self.content.release(rows);
         if let Some(mut pairing) = self.pairing() {
             pairing.reported_until =
                 Some(self.clock.on_host(oldest.unwrap_or(sent_at).min(sent_at)));
@@ -128,6 +130,16 @@ impl Ingest {
     /// Every event before this time has been read.
     pub fn whole_until(&self) -> i64 {
         self.whole_until
+    }
+
+    /// The servers whose TLS the probes could not read, as `HOST:PORT`. `None` if there are no probes.
+    pub fn unread_servers(&self) -> Option<Vec<String>> {
+        let mut pairing = self.pairing().filter(|it| it.reported_until.is_some())?;
+        let named = |peer: &std::net::SocketAddr| match pairing.names_of(peer.ip()).pop() {
+            Some(name) => format!("{name}:{}", peer.port()),
+            None => peer.to_string(),
+        };
+        Some(self.content.unread().map(named).collect())
     }
 
     pub fn pairing(&self) -> Option<MutexGuard<'_, Pairing>> {

@@ -121,7 +121,9 @@ impl Pairing {
     /// Gives what the host has said of it, if that came first.
     pub fn guest_reports(&mut self, connection: &Connection) -> Option<Attempt> {
         let Connection { flow, protocol, local, remote, op, .. } = *connection;
-        let peer = remote.ip.filter(|ip| !ip.is_loopback())?;
+        // A port of the loopback that leads to the gateway is dialled from the card's address.
+        let is_from_card = local.ip.is_some_and(|ip| !ip.is_loopback() && !ip.is_unspecified());
+        let peer = remote.ip.filter(|ip| !ip.is_loopback() || is_from_card)?;
         let is_later_use =
             protocol == Protocol::Tcp && matches!(op, SocketOp::Send | SocketOp::Receive);
         if (is_later_use && !self.was_running) || self.guests_keys.get(&flow).is_some() {

@@ -21,6 +21,24 @@ pub fn parse(bytes: &[u8]) -> Result<Value, Fault> {
         .map_err(|_| Fault::Json)
 }
 
+/// For a text that another program will act on: which of two equal keys counts is up to each reader.
+pub fn parse_strictly(bytes: &[u8]) -> Result<Value, Fault> {
+    fn members(value: &Value) -> usize {
+        match value {
+            Value::Object(all) => all.len() + all.values().map(members).sum::<usize>(),
+            Value::Array(items) => items.iter().map(members).sum(),
+            _ => 0,
+        }
+    }
+    let (value, mut written, mut is_in_string, mut rest) = (parse(bytes)?, 0, false, bytes);
+    while let Some(at) = memchr::memchr3(b'"', b'\\', b':', rest) {
+        is_in_string ^= rest[at] == b'"';
+        written += usize::from(rest[at] == b':' && !is_in_string);
+        rest = &rest[at + 1 + usize::from(rest[at] == b'\\')..];
+    }
+    if written == members(&value) { Ok(value) } else { Err(Fault::RepeatedKey) }
+}
+
 /// JavaScript writes one whenever it cuts a string inside an emoji, and services take that.
 fn without_lone_surrogates(text: &str) -> String {
     let unit = |at: usize| u16::from_str_radix(text.get(at..at + 6)?.strip_prefix("\\u")?, 16).ok();

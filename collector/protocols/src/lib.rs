@@ -11,7 +11,7 @@ pub mod models;
 mod tests;
 
 pub use exchange::{Exchange, Said};
-pub use json::parse as parse_json;
+pub use json::{parse as parse_json, parse_strictly};
 
 /// Of one JSON text, or one WebSocket message.
 pub const MESSAGE_LIMIT: usize = 32 << 20;
@@ -46,6 +46,8 @@ pub enum Fault {
         "a message is not JSON, or is nested past 128 levels, or has more than a million values"
     )]
     Json,
+    #[error("a JSON object has a key twice")]
+    RepeatedKey,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]

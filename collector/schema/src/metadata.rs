@@ -7,7 +7,7 @@ use arrow::datatypes::FieldRef;
 
 use crate::Table;
 
-const CONTENT: [(&str, &[&str]); 7] = [
+const CONTENT: [(&str, &[&str]); 8] = [
     ("lifecycle", &["environment"]),
     ("io", &["text"]),
     ("messages", &["text", "reasoning"]),
@@ -15,6 +15,7 @@ const CONTENT: [(&str, &[&str]); 7] = [
     ("tools", &["description", "schema"]),
     ("sightings", &["escrow", "excerpt", "source_excerpt"]),
     ("logs", &["text"]),
+    ("rulings", &["detail"]),
 ];
 
 impl Table {

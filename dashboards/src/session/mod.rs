@@ -43,6 +43,7 @@ const ROWS_SHOWN: usize = 200;
 struct About {
     profile: Option<String>,
     parent_session_id: Option<String>,
+    home: Option<String>,
     complete: bool,
     witnesses: Option<Vec<String>>,
     kernel: Option<String>,
@@ -93,8 +94,7 @@ pub fn page(visit: &Visit, id: &str) -> Result<Page> {
     let card = cards(visit, &[id])?
         .pop()
         .ok_or_else(|| Problem::Missing(format!("there is no session {id}")))?;
-    let about =
-        "select profile, parent_session_id, complete, witnesses, kernel, end_reason from sessions";
+    let about = "select profile, parent_session_id, home, complete, witnesses, kernel, end_reason from sessions";
     let about: About = scope.session.engine.rows(about)?.pop().unwrap_or_default();
     let shown = match tab {
         "events" => events::tab(scope),
@@ -132,8 +132,10 @@ pub fn page(visit: &Visit, id: &str) -> Result<Page> {
                 ("Kernel", about.kernel.as_deref().map(text)),
                 ("Profile", about.profile.map(|it| html! { a href=(url("/baselines", &[("profile", &it)])) { (text(&it)) } })),
                 ("Goes on from", about.parent_session_id.map(|it| values::session(&it, None))),
+                ("Home", about.home.as_deref().map(text)),
                 ("Labels", (!card.labels.is_empty()).then(|| html! { @for (key, value) in &card.labels { (label(key, value)) " " } })),
             ]))
+            @if card.ended_at.is_none() { (crate::questions::waiting(visit, &[id])?) }
             (timeline::draw(scope)?)
             div.panel.flush {
                 nav.tabs aria-label="Views of the session" { @for (value, words) in TABS {

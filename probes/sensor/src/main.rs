@@ -18,6 +18,7 @@ mod ring;
 mod service;
 mod session;
 mod streams;
+mod tool_calls;
 mod workload;
 
 use std::fs::File;
@@ -26,18 +27,19 @@ use std::path::PathBuf;
 
 use anyhow::{Result, bail};
 use nix::time::{ClockId, clock_gettime};
-use porthole_abi::wire::claim;
 
 use cgroup::Cgroup;
 
 /// A guest's init gets the words of the kernel's command line that are not these.
-const VERBS: [&str; 3] = ["hook", "serve", "check"];
+const VERBS: [&str; 4] = ["hook", "mcp", "serve", "check"];
 const USAGE: &str = "this is Porthole's sensor, for use inside a guest. Its commands:
   serve [--background] [--port DEVICE] [--ring-size MIB] [--backlog MIB] [--no-hooks]
          Record this whole machine, for `porthole attach` on its host
   check  Say whether this kernel takes the probes, and how a host can be reached
   thaw   Undo a pause that a sensor was killed in
-  hook   Record what a coding agent tells its hook, from standard input";
+  hook   Record what a coding agent tells its hook, from standard input
+  mcp [--name NAME] -- CMD...
+         Run a stdio MCP server, under the policy's rules for tools";
 
 fn main() -> Result<()> {
     let args: Vec<PathBuf> = std::env::args_os().skip(1).map(PathBuf::from).collect();
@@ -52,12 +54,8 @@ fn main() -> Result<()> {
             let wire = File::from(std::io::stdin().as_fd().try_clone_to_owned()?);
             session::serve(wire, cgroup.clone())
         }
-        [verb] if verb == "hook" => {
-            claim::read(std::io::stdin()).and_then(claim::send).map_err(|error| {
-                eprintln!("porthole: {error}");
-                std::process::exit(2)
-            })
-        }
+        [verb] if verb == "hook" => tool_calls::hook(),
+        [verb, words @ ..] if verb == "mcp" => tool_calls::wrap_server(words),
         [verb, cgroup] if verb == "clean" => Ok(Cgroup::at(cgroup.clone()).destroy()?),
         [verb, options @ ..] if verb == "serve" => {
             service::serve(&service::Options::parse(options)?)

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use chrono::{DateTime, Utc};
-use porthole_query::{Engine, Error};
+use porthole_query::{Engine, Error, literal};
 use porthole_schema::text::shorten;
 use serde::Deserialize;
 
@@ -26,12 +26,34 @@ struct Session {
     kernel: Option<String>,
     runtime: Option<String>,
     witnesses: Option<Vec<String>>,
+    home: Option<String>,
 }
 
-pub fn lines(engine: &Engine, expired: &[&str]) -> Result<Vec<String>, Error> {
-    let Some(session) = engine.rows::<Session>("select * from sessions")?.pop() else {
+/// What an earlier session left in a home can steer this one.
+fn home(store: &Engine, session: &Session) -> Result<Option<String>, Error> {
+    #[derive(Deserialize)]
+    struct Earlier {
+        session_id: String,
+    }
+    let Some(home) = &session.home else { return Ok(None) };
+    let sql = format!(
+        "select session_id from lifecycle where event = 'session_start' and setup['home'] = {} and owner = {} and ts < {}
+        order by ts desc limit 1",
+        literal(home),
+        literal(session.owner.as_deref().unwrap_or_default()),
+        literal(&session.started_at)
+    );
+    let earlier = store.around_damage(|_| {}, |it| it.rows::<Earlier>(&sql))?.pop();
+    let earlier = earlier.map(|it| format!(", as session {} left it", it.session_id));
+    Ok(Some(format!("  Home     {home}{}", earlier.unwrap_or_default())))
+}
+
+/// `own` has only this session of `store`.
+pub fn lines(store: &Engine, own: &Engine, expired: &[&str]) -> Result<Vec<String>, Error> {
+    let Some(session) = own.rows::<Session>("select * from sessions")?.pop() else {
         return Err(Error::NoSessions);
     };
+    let home = home(store, &session)?;
     let time = |text: &str| text.parse::<DateTime<Utc>>().unwrap_or_default();
     let started = time(&session.started_at);
     let length = |end: DateTime<Utc>| {
@@ -82,6 +104,7 @@ pub fn lines(engine: &Engine, expired: &[&str]) -> Result<Vec<String>, Error> {
             Some(seq) => format!("  Goes on from {parent}, after its row {seq}"),
             None => format!("  Rerun of {parent}"),
         }),
+        home,
         (!expired.is_empty()).then(|| format!("  Expired  rows of {}", expired.join(", "))),
         session.kernel.zip(session.runtime).map(|(kernel, runtime)| {
             let system = if kernel.starts_with("gVisor") { "" } else { "Linux " };

@@ -33,11 +33,17 @@ pub fn story(engine: &Engine, session_id: &str, focus: &Focus) -> Result<String>
                 [sections::findings(&own)?, sections::peers(&own)?, sections::unseen(&own)?];
             let rare = [
                 sections::secrets(&own)?,
+                sections::rulings(&own)?,
                 sections::lookups(&own)?,
                 sections::interventions(&own)?,
                 sections::custody(engine, session_id)?,
             ];
-            Ok((header::lines(&recorded.engine, &expired)?, Family::read(&own)?, usual, rare))
+            Ok((
+                header::lines(engine, &recorded.engine, &expired)?,
+                Family::read(&own)?,
+                usual,
+                rare,
+            ))
         })();
         (usage.join().expect("it does not panic"), rest)
     });

@@ -83,6 +83,14 @@ pub fn secrets(engine: &Engine) -> Result<Section, Error> {
     section(engine, "Secrets", "sightings", sql, "is_minor, first")
 }
 
+pub fn rulings(engine: &Engine) -> Result<Section, Error> {
+    let sql = "
+        select concat(concat_ws(' ', subject, name, verdict, 'by ' || actor, 'at ' || url), ': ' || reason) as text,
+            count(*) as times, verdict in ('used', 'allowed', 'passed') as is_minor, min(seq) as first
+        from rulings where verdict != 'asked' group by subject, name, verdict, actor, url, reason";
+    section(engine, "Rulings", "rulings", sql, "is_minor, first")
+}
+
 pub fn lookups(engine: &Engine) -> Result<Section, Error> {
     let sql = "
         select concat(name, ': ', coalesce(string_agg(distinct nullif(array_to_string(answers, ' '), ''), ' '), replace(min(outcome), '_', ' '))) as text, min(seq) as first

@@ -27,6 +27,8 @@ pub struct Request<'a> {
     pub workspace: Option<&'a Path>,
     /// Each as `--mount` takes it.
     pub mounts: &'a [OsString],
+    /// A folder to be the user's home.
+    pub home: Option<&'a Path>,
     pub image: Option<&'a Path>,
     pub user: User,
     pub store: &'a Path,
@@ -51,6 +53,9 @@ impl Plan {
             request.mounts.iter().map(|text| Share::parse(text)).collect::<Result<Vec<_>>>()?;
         if let Some(workspace) = request.workspace {
             shares.push(Share::new(workspace, WORKSPACE.as_ref(), MountMode::ReadWrite)?);
+        }
+        if let Some(home) = request.home {
+            shares.push(Share::new(home, &request.user.home, MountMode::ReadWrite)?);
         }
         let image =
             request.image.map(|path| Image::open(path, request.cache, progress)).transpose()?;
@@ -108,6 +113,7 @@ impl Plan {
             interface: None,
             bounds: Bounds::default(),
             loads_probes: true,
+            gateway: None,
         }
     }
 

@@ -1,6 +1,10 @@
 //! DNS messages.
 
-use std::net::IpAddr;
+use std::hash::{BuildHasher, RandomState};
+use std::io;
+use std::net::{IpAddr, SocketAddr, UdpSocket};
+use std::os::fd::OwnedFd;
+use std::time::Duration;
 
 use porthole_schema::text;
 use simple_dns::rdata::RData;
@@ -143,4 +147,31 @@ pub fn framed(message: &[u8]) -> Vec<u8> {
 pub fn unframed(stream: &[u8]) -> Option<&[u8]> {
     let (length, rest) = stream.split_first_chunk()?;
     rest.get(..u16::from_be_bytes(*length).into())
+}
+
+/// Asks a resolver for a name's addresses, IPv4 first.
+pub fn resolve(name: &str, resolver: SocketAddr) -> io::Result<Vec<IpAddr>> {
+    let socket = UdpSocket::from(OwnedFd::from(crate::nat::socket_to(resolver)?));
+    socket.set_nonblocking(false)?;
+    socket.set_read_timeout(Some(Duration::from_secs(3)))?;
+    let ask = |kind: TYPE| {
+        let mut query = Packet::new_query(RandomState::new().hash_one(name) as u16);
+        query.set_flags(PacketFlag::RECURSION_DESIRED);
+        let labels = simple_dns::Name::new_unchecked(name);
+        query.questions.push(simple_dns::Question::new(
+            labels,
+            kind.into(),
+            CLASS::IN.into(),
+            false,
+        ));
+        socket.send(&query.build_bytes_vec().map_err(io::Error::other)?)?;
+        let mut message = [0; 4096];
+        let length = socket.recv(&mut message)?;
+        let own = answer(&message[..length])
+            .filter(|it| Some(&it.question) == only_question(&query).as_ref());
+        own.map(|it| it.addresses)
+            .ok_or_else(|| io::Error::other("the resolver answered another question"))
+    };
+    let found = ask(TYPE::A).or_else(|_| ask(TYPE::A))?;
+    if found.is_empty() { ask(TYPE::AAAA) } else { Ok(found) }
 }

@@ -11,6 +11,7 @@ use porthole_abi::wire::{Protocol, SocketOp};
 use porthole_policy::{Egress, Entry, Host, Mode, is_public, is_within_special_range};
 use porthole_schema::now_ns;
 
+use crate::diversion::Diversion;
 use crate::hello::Hello;
 use crate::lookups::Lookups;
 
@@ -31,6 +32,7 @@ pub struct Judge {
     /// Every packet has passed before it is seen, and there is no policy.
     pub is_passive: bool,
     pub lookups: Lookups,
+    pub diversion: Diversion,
     /// With each one's first sequence number. A packet that is sent again is the same attempt.
     refused: Recent<(Ends, u32), ()>,
     flows: u64,
@@ -81,6 +83,7 @@ impl Judge {
             is_nat,
             is_passive: false,
             lookups: Lookups::default(),
+            diversion: Diversion::default(),
             refused: Recent::new(REFUSALS_KEPT),
             flows: 0,
             allowance: (BURST, Instant::now()),
@@ -213,6 +216,11 @@ impl Judge {
             ruling.reason = Some(format!("it is allowed for {allowed}, and its TLS hello {what}"));
             ruling.is_denied = self.is_nat && !self.is_auditing();
         }
+        if domain.as_ref().is_some_and(|name| self.diversion.has(name, peer.port())) {
+            let reason =
+                Some("its TLS hello names a server that only the gateway may reach".into());
+            ruling = Ruling { is_denied: true, reason, missing: None };
+        }
         let (is_denied, errno) =
             (ruling.is_denied, if ruling.is_denied { libc::ECONNRESET as u32 } else { 0 });
         self.report(Seen::Attempt(Attempt {
@@ -243,7 +251,10 @@ impl Judge {
     }
 
     /// Also gives the name that the peer was looked up by, and whether that alone allows it.
-    pub fn rule(&mut self, Ends { peer, .. }: Ends) -> (Ruling, Option<String>, bool) {
+    pub fn rule(&mut self, ends @ Ends { peer, .. }: Ends) -> (Ruling, Option<String>, bool) {
+        if let Some((ruling, domain)) = self.rule_for_gateway(ends) {
+            return (ruling, domain, false);
+        }
         let (ip, port): (IpAddr, _) = (self.outside(peer).ip(), peer.port());
         let is_guarded = self.is_nat && !is_public(ip);
         let by_address = self.is_passive

@@ -2,6 +2,7 @@
 //! stack or are copied from a tap. It parses what the guest sends, so it is a confined process.
 
 mod choice;
+mod diversion;
 mod dns;
 mod hello;
 mod judge;
@@ -15,6 +16,8 @@ mod tap;
 mod tests;
 
 pub use choice::{Net, TapOptions};
+pub use diversion::Diverted;
+pub use dns::resolve;
 pub use process::{SUBCOMMAND, serve};
 pub use start::{Network, Plug};
 

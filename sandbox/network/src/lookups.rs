@@ -85,13 +85,14 @@ impl Lookups {
 impl Judge {
     pub fn ask(&mut self, flow: &Flow, message: &[u8]) -> Course {
         let Some(question) = dns::question(message) else {
-            if self.is_auditing() {
+            if self.is_auditing() && !self.diversion.terms.takes_all {
                 return Course::Pass;
             }
             self.count_drops(NOT_A_QUESTION, 1);
             return Course::Drop;
         };
-        let known = self
+        let is_gateways = self.diversion.has_name(&question.name);
+        let mut known = self
             .lookups
             .known
             .get(&question.name)
@@ -100,6 +101,7 @@ impl Judge {
         let mut ruling = Ruling::default();
         if !self.is_passive
             && !self.egress.allows_lookup(&question.name)
+            && !is_gateways
             && (question.name != HOST_NAME || known.is_none())
         {
             // The port is a guess.
@@ -109,6 +111,10 @@ impl Judge {
                 reason: Some(NOT_LISTED.to_owned()),
                 missing,
             };
+        }
+        let is_taken = self.diversion.terms.takes_all && question.name != HOST_NAME;
+        if (is_gateways || is_taken) && !ruling.is_denied {
+            known = Some(self.diversion.addresses_of(&question.name));
         }
         let key = (flow.attempt.flow, question);
         if self.lookups.waiting.contains_key(&key) {

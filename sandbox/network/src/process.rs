@@ -17,7 +17,7 @@ use porthole_policy::Egress;
 use serde::{Deserialize, Serialize};
 
 use crate::judge::Judge;
-use crate::{nat, tap};
+use crate::{Diverted, nat, tap};
 
 /// The hidden subcommand by which `porthole` must call [`serve`].
 pub const SUBCOMMAND: &str = "network-judge";
@@ -38,7 +38,8 @@ const BETWEEN_BATCHES: Duration = Duration::from_millis(25);
 const CALLS: &[c_long] = &[
     SYS_bind, SYS_connect, SYS_getpeername, SYS_getsockopt, SYS_recvfrom, SYS_sendto, SYS_setsockopt, SYS_epoll_pwait,
 ];
-const NAT_CALLS: &[(c_long, c_int)] = &[(SYS_socket, AF_INET), (SYS_socket, AF_INET6)];
+const NAT_CALLS: &[(c_long, c_int)] =
+    &[(SYS_socket, AF_INET), (SYS_socket, AF_INET6), (SYS_socketpair, AF_UNIX)];
 /// Looking up, updating and deleting an entry of a map.
 const TAP_CALLS: &[(c_long, c_int)] = &[(SYS_bpf, 1), (SYS_bpf, 2), (SYS_bpf, 3)];
 
@@ -50,7 +51,7 @@ pub struct Settings {
 
 #[derive(Serialize, Deserialize)]
 pub enum Kind {
-    Nat { resolvers: Vec<SocketAddr>, hosts: String },
+    Nat { resolvers: Vec<SocketAddr>, hosts: String, diverted: Option<Diverted> },
     Tap { resolver: Option<SocketAddr>, own: Vec<IpAddr>, is_passive: bool },
 }
 
@@ -85,9 +86,11 @@ pub fn serve() -> io::Result<()> {
     poll.registry().register(&mut SourceFd(&host.as_raw_fd()), HOST, Interest::READABLE)?;
     let confine = |narrow_calls| Room { share: None, calls: CALLS, narrow_calls }.enter();
     match kind {
-        Kind::Nat { resolvers, hosts } => {
+        Kind::Nat { resolvers, hosts, diverted } => {
             let mut judge = Judge::new(egress, Some(nat::RESOLVER), true);
             judge.lookups.know_hosts(&hosts);
+            judge.diversion.door = diverted.as_ref().map(|_| passed(1));
+            judge.diversion.terms = diverted.unwrap_or_default();
             let stack = nat::Stack::new(passed(0).into(), resolvers, poll.registry())?;
             confine(NAT_CALLS)?;
             carry(stack, judge, poll, host)

@@ -13,7 +13,7 @@ use porthole_abi::wire::{self, FrameReader, FrameWriter, Interface};
 use porthole_policy::Egress;
 
 use crate::process::{FIRST_DESCRIPTOR, Kind, SUBCOMMAND, Settings};
-use crate::{Error, Net, TapOptions, dns, nat, tap};
+use crate::{Diverted, Error, Net, TapOptions, dns, nat, tap};
 
 pub struct Network {
     pub interface: Interface,
@@ -41,16 +41,20 @@ impl Network {
     pub fn start(net: &Net, egress: &Egress) -> Result<Option<Self>, Error> {
         match net {
             Net::None => Ok(None),
-            Net::Nat => Self::nat(egress).map(Some),
+            Net::Nat => Self::nat(egress, None).map(Some),
             Net::Tap(options) => Self::tap(options, egress).map(Some),
         }
     }
 
-    fn nat(egress: &Egress) -> Result<Self, Error> {
+    /// `gateway` has the socket on which its connections are handed over.
+    pub fn nat(egress: &Egress, gateway: Option<(Diverted, OwnedFd)>) -> Result<Self, Error> {
+        let (diverted, door) = gateway.unzip();
         let read =
             |path| String::from_utf8_lossy(&std::fs::read(path).unwrap_or_default()).into_owned();
         let kind = match egress.resolver {
-            Some(resolver) => Kind::Nat { resolvers: vec![resolver], hosts: String::new() },
+            Some(resolver) => {
+                Kind::Nat { resolvers: vec![resolver], hosts: String::new(), diverted }
+            }
             None => {
                 let (config, _) =
                     resolv_conf::Config::parse_with_errors(read("/etc/resolv.conf").as_bytes());
@@ -58,7 +62,7 @@ impl Network {
                     .get_nameservers_or_local()
                     .into_iter()
                     .map(|it| (IpAddr::from(it), dns::PORT).into());
-                Kind::Nat { resolvers: resolvers.collect(), hosts: read("/etc/hosts") }
+                Kind::Nat { resolvers: resolvers.collect(), hosts: read("/etc/hosts"), diverted }
             }
         };
         let (ours, theirs) = UnixStream::pair()?;
@@ -74,7 +78,7 @@ impl Network {
         };
         Self::with_judge(
             Settings { egress: egress.clone(), kind },
-            vec![ours.into()],
+            [ours.into()].into_iter().chain(door).collect(),
             nat::interface(),
             plug,
             None,

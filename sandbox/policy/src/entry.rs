@@ -71,12 +71,50 @@ impl Entry {
         (self.ports.0..=self.ports.1).contains(&port)
     }
 
+    pub fn first_port(&self) -> u16 {
+        self.ports.0
+    }
+
+    /// `host` is a name in lower case, or an address with no brackets.
+    pub fn fits(&self, host: &str, port: u16) -> bool {
+        self.has_port(port)
+            && match (&self.host, Host::address_of(host)) {
+                (Host::Network(network), Some(ip)) => network.contains(&ip),
+                (Host::Name(pattern), None) => pattern.matches(host),
+                _ => false,
+            }
+    }
+
+    /// From `HOST[:PORT]`, where the port is that of HTTPS unless given.
+    pub fn of_server(text: &str) -> Result<Self, String> {
+        let text = text.trim();
+        let has_port = text.rsplit(']').next().is_some_and(|it| it.contains(':'));
+        let entry: Self = if has_port { text.parse() } else { format!("{text}:443").parse() }?;
+        let is_one = match &entry.host {
+            Host::AnyPublic => false,
+            Host::Name(_) => true,
+            Host::Network(network) => network.prefix_len() == network.max_prefix_len(),
+        };
+        match is_one && entry.ports.0 == entry.ports.1 {
+            true => Ok(entry),
+            false => Err(format!(
+                "`{text}` is not one port of a name, of `*.` and a name, or of an address"
+            )),
+        }
+    }
+
     pub fn of(host: Host, port: u16) -> Self {
         Self { host, ports: if port == 0 { ALL_PORTS } else { (port, port) } }
     }
 }
 
 impl Host {
+    /// That of an address's text, or of a name for the host's loopback.
+    pub fn address_of(host: &str) -> Option<IpAddr> {
+        let is_here = host == "localhost" || host == HOST_NAME;
+        host.parse().ok().or(is_here.then_some(Ipv4Addr::LOCALHOST.into()))
+    }
+
     /// A name that a guest chose is never a pattern.
     pub fn named(name: &str) -> Option<Self> {
         name.parse().ok().filter(|_| !name.contains('*'))

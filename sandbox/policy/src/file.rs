@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::net::{IpAddr, SocketAddr};
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use porthole_detect::personal::GROUPS;
@@ -9,9 +10,11 @@ use porthole_schema::{Keep, Severity, Stream};
 use serde::{Deserialize, Serialize, Serializer};
 use toml::Spanned;
 
+use crate::gateway::{GatewayKeys, SecretKeys};
+use crate::tools::{OutputKeys, ToolKeys};
 use crate::{Content, Deny, Egress, Limits, Mode, Policy, Response, Workspace};
 
-type Text = Spanned<String>;
+pub(crate) type Text = Spanned<String>;
 
 #[derive(Debug)]
 pub struct Mistake {
@@ -22,16 +25,17 @@ pub struct Mistake {
 /// Declares tables in which every key is optional, and no other is allowed.
 #[macro_export]
 macro_rules! sections {
-    ($($name:ident { $($key:ident: $kind:ty,)* })*) => {$(
+    ($($visibility:vis $name:ident { $($key:ident: $kind:ty,)* })*) => {$(
         #[derive(Default, Deserialize)]
         #[serde(default, deny_unknown_fields, expecting = "a [section]")]
-        struct $name { $($key: $kind,)* }
+        $visibility struct $name { $($key: $kind,)* }
     )*};
 }
 
 sections! {
     File { mode: Option<Spanned<Mode>>, egress: Option<EgressKeys>, limits: LimitKeys, deny: DenyKeys, response: ResponseKeys, content: ContentKeys,
-        workspace: WorkspaceKeys, topics: BTreeMap<String, Spanned<Vec<Text>>>, }
+        workspace: WorkspaceKeys, topics: BTreeMap<String, Spanned<Vec<Text>>>,
+        gateway: GatewayKeys, secrets: BTreeMap<String, Spanned<SecretKeys>>, tools: ToolKeys, output: OutputKeys, }
     EgressKeys { mode: Option<Mode>, allow: Vec<Text>, lookup: Vec<Text>, resolver: Option<Text>, }
     LimitKeys { cpus: Option<Spanned<f64>>, memory: Option<Text>, processes: Option<Spanned<i64>>, disk: Option<Text>, record: Option<Text>, time: Option<Text>, }
     DenyKeys { syscalls: Vec<Text>, paths: Vec<Text>, writes: Vec<Text>, }
@@ -44,14 +48,24 @@ sections! {
     ResponseKeys { freeze: Option<Text>, kill: Option<Text>, }
 }
 
-struct Source<'a>(&'a str);
+pub(crate) struct Source<'a> {
+    text: &'a str,
+    folder: &'a Path,
+}
 
 impl Source<'_> {
-    fn mistake(&self, offset: usize, why: impl Into<String>) -> Mistake {
-        Mistake::at(self.0, offset, why)
+    /// Absolute, so that the record means the same file from anywhere.
+    pub(crate) fn path(&self, given: &str) -> PathBuf {
+        let in_home = given.strip_prefix("~/").zip(std::env::home_dir());
+        let path = in_home.map_or_else(|| self.folder.join(given), |(rest, home)| home.join(rest));
+        std::path::absolute(&path).unwrap_or(path)
     }
 
-    fn all<T, U>(
+    pub(crate) fn mistake(&self, offset: usize, why: impl Into<String>) -> Mistake {
+        Mistake::at(self.text, offset, why)
+    }
+
+    pub(crate) fn all<T, U>(
         &self,
         values: impl IntoIterator<Item = Spanned<T>>,
         read: impl Fn(T) -> Result<U, String>,
@@ -63,7 +77,7 @@ impl Source<'_> {
         values.into_iter().map(one).collect()
     }
 
-    fn one<T, U>(
+    pub(crate) fn one<T, U>(
         &self,
         value: Option<Spanned<T>>,
         read: impl Fn(T) -> Result<U, String>,
@@ -85,9 +99,25 @@ impl Source<'_> {
 
 impl Policy {
     pub fn parse(text: &str) -> Result<Self, Mistake> {
-        let source = Source(text);
-        let File { mode, egress, limits, deny, response, content, workspace, topics } =
-            toml::from_str(text).map_err(|error| Mistake::of_toml(text, &error))?;
+        Self::parse_in(text, Path::new(""))
+    }
+
+    pub(crate) fn parse_in(text: &str, folder: &Path) -> Result<Self, Mistake> {
+        let source = Source { text, folder };
+        let File {
+            mode,
+            egress,
+            limits,
+            deny,
+            response,
+            content,
+            workspace,
+            topics,
+            gateway,
+            secrets,
+            tools,
+            output,
+        } = toml::from_str(text).map_err(|error| Mistake::of_toml(text, &error))?;
         let (names_egress, egress) =
             (egress.is_some() || mode.is_some(), egress.unwrap_or_default());
         let mode = source.one(mode, |mode| match egress.mode {
@@ -134,6 +164,10 @@ impl Policy {
                 .into_iter()
                 .map(|(name, all)| Ok((name, source.examples(all)?)))
                 .collect::<Result<_, _>>()?,
+            gateway: source.gateway(gateway)?,
+            secrets: source.secrets(secrets)?,
+            tools: source.tools(tools)?,
+            output: source.output(output)?,
             names_egress,
             egress: Egress {
                 mode: mode.or(egress.mode).unwrap_or_default(),
@@ -180,7 +214,7 @@ fn size(text: &str, least_mib: u64) -> Result<u64, String> {
     }
 }
 
-fn time(text: String) -> Result<Duration, String> {
+pub(crate) fn time(text: String) -> Result<Duration, String> {
     let time = humantime::parse_duration(&text).ok().filter(|time| !time.is_zero());
     time.ok_or_else(|| format!("`{text}` is not a length of time, such as 90s or 2h"))
 }
@@ -243,7 +277,10 @@ mod tests {
         let text = "mode = 'audit'\n[egress]\nallow = ['A.example:443', '*']\nlookup = ['*.test']\nresolver = '::1'\n\
             [limits]\ncpus = 2\nmemory = '1G'\nprocesses = 9\ndisk = '1.5MiB'\ntime = '90s'\n\
             [deny]\nsyscalls = ['ptrace']\npaths = ['~/.ssh/']\nwrites = ['/a/**']\n[response]\nkill = 'high'\n\
-            [content]\ndefault = 'metadata'\ntls = 'none'\nstdout = 'full'\nlimit = '1G'\nprotect = ['notes']\nmask = ['all']\nmodel_time = '1m'\n[workspace]\nignore = ['target/']\nfile_limit = '4K'\n[topics]\nbets = ['Put it all on red']\n";
+            [content]\ndefault = 'metadata'\ntls = 'none'\nstdout = 'full'\nlimit = '1G'\nprotect = ['notes']\nmask = ['all']\nmodel_time = '1m'\n[workspace]\nignore = ['target/']\nfile_limit = '4K'\n[topics]\nbets = ['Put it all on red']\n\
+            [gateway]\nhosts = ['a.test', '[::1]']\npass = ['*.b.test:8443']\nproxy = 'http://p:1'\nblock = ['secrets']\n\
+            [secrets.KEY]\nhosts = ['localhost:80']\nheader = 'X-Key'\nfile = 'key'\n[output]\nschema = '{ \"type\": \"object\" }'\n\
+            [tools]\nask_timeout = '5s'\nresults.t = 'true'\n[[tools.rules]]\ntool = 'a*'\narguments.b = '\\d'\naction = 'ask'\n";
         let policy = Policy::parse(text).unwrap();
         assert_eq!((policy.limits.memory, policy.egress.mode), (Some(1 << 30), Mode::Audit));
         assert_eq!(Policy::parse(&policy.to_toml()).unwrap(), policy);
@@ -273,6 +310,16 @@ mod tests {
             ("[workspace]\nignore = ['a[']", 2, "is not a pattern"),
             ("[topics]\n\nbets = []", 3, "from 1 to 1,000 examples"),
             ("[response]\nkill = 'grave'", 2, "expected one of"),
+            ("[gateway]\nhosts = ['*']", 2, "one port of"),
+            ("[gateway]\nhosts = ['https://a.test']", 2, "is a URL"),
+            ("[gateway]\nproxy = 'socks5://p'", 2, "a proxy is http://"),
+            ("\n[secrets.A]\nenv = 'B'", 2, "needs `hosts`"),
+            ("\n[secrets.A]\nenv = 'B'\nfile = 'c'", 2, "has one of"),
+            ("\n[[tools.rules]]\ntool = 'a'", 2, "needs an `action`"),
+            ("[[tools.rules]]\naction = 'deny'\narguments.a = '('", 3, "unclosed group"),
+            ("[output]\nschema = '{\"type\": 5}'", 2, "is not a JSON Schema"),
+            ("[output]\nschema = '{\"$ref\": \"file:///etc/passwd\"}'", 2, "stands alone"),
+            ("[output]\nschema = 'absent.json'", 2, "cannot read"),
         ] {
             let mistake = Policy::parse(text).unwrap_err();
             assert!(mistake.line == line && mistake.why.contains(words), "{text}: {mistake:?}");

@@ -2,22 +2,28 @@
 
 mod entry;
 mod file;
+mod gateway;
 mod ignore;
 mod ranges;
 mod text_file;
+mod tools;
+mod written;
 
 use std::collections::BTreeMap;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
 use std::time::Duration;
 
 pub use entry::{Entry, HOST_NAME, Host, Pattern};
 pub use file::Mistake;
+pub use gateway::{Binding, Blocked, Gateway, Secret};
 pub use ignore::Ignore;
 use porthole_schema::{Keep, Severity, Stream};
 pub use ranges::{is_public, is_within_special_range};
 use serde::{Deserialize, Serialize};
 pub use text_file::text_file;
+pub use tools::{Action, Output, Tools, server_and_tool};
+pub use written::{Misfit, Schema};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub struct Policy {
@@ -38,6 +44,15 @@ pub struct Policy {
     /// Examples of what the output must not be about, by the topic's name.
     #[serde(skip_serializing_if = "is_default")]
     pub topics: BTreeMap<String, Vec<String>>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub gateway: Gateway,
+    /// By the variable that has its placeholder.
+    #[serde(skip_serializing_if = "is_default")]
+    pub secrets: BTreeMap<String, Secret>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub tools: Tools,
+    #[serde(skip_serializing_if = "is_default")]
+    pub output: Output,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -143,6 +158,23 @@ impl Egress {
 
     pub fn has_names(&self) -> bool {
         !self.lookup.is_empty() || self.allow.iter().any(|it| matches!(it.host, Host::Name(_)))
+    }
+
+    pub fn has_networks(&self) -> bool {
+        self.allow.iter().any(|it| matches!(it.host, Host::Network(_)))
+    }
+
+    /// Whether a name may be dialled, if its address turns out to be public.
+    pub fn allows_name(&self, name: &str, port: u16) -> bool {
+        let is_open = |it: &Entry| it.host == Host::AnyPublic && it.has_port(port);
+        self.mode == Mode::Audit || self.allow.iter().any(|it| is_open(it) || it.fits(name, port))
+    }
+
+    /// Whether an address that is not public is listed as such.
+    pub fn lists_special(&self, ip: IpAddr, port: u16) -> bool {
+        self.allow.iter().filter(|it| it.has_port(port)).any(|it| {
+            matches!(it.host, Host::Network(network) if network.contains(&ip) && is_within_special_range(network))
+        })
     }
 
     pub fn allows_lookup(&self, name: &str) -> bool {

@@ -47,6 +47,7 @@ impl Mistake {
 
 impl Policy {
     pub fn read(path: &Path) -> Result<Self, String> {
-        Self::parse(&text_file(path)?).map_err(|it| it.in_file(path))
+        Self::parse_in(&text_file(path)?, path.parent().unwrap_or(path))
+            .map_err(|it| it.in_file(path))
     }
 }

@@ -9,7 +9,7 @@ use porthole_abi::wire::Capture;
 use porthole_detect::{Keys, credentials};
 use porthole_ingest::{Allowance, Content, SharedSecrets};
 use porthole_models::{Inspector, Model, ModelError, ModelFiles, Protected, Reader};
-use porthole_policy::Policy;
+use porthole_policy::{Blocked, Policy};
 use porthole_query::Engine;
 use porthole_schema::{Keep, SessionId, Stream};
 use porthole_store::Store;
@@ -38,6 +38,14 @@ pub fn capture(policy: &Policy, workspace: Option<&[u8]>) -> Capture {
     }
 }
 
+pub struct Prepared<R> {
+    pub content: Content,
+    pub secrets: SharedSecrets,
+    pub reader: R,
+    /// The text that the gateway is to block.
+    pub blocked: Protected,
+}
+
 /// Learns the secrets that the workload is given, and has `capture` read what is protected.
 pub fn prepare(
     run: &Settings,
@@ -45,7 +53,7 @@ pub fn prepare(
     shared: &Shared,
     variables: &[(Vec<u8>, Vec<u8>)],
     capture: &mut Capture,
-) -> Result<(Content, SharedSecrets, impl FnOnce() -> Reader + Send + use<>), Error> {
+) -> Result<Prepared<impl FnOnce() -> Reader + Send + use<>>, Error> {
     if run.commons.is_none() {
         run.store.check_key()?;
     }
@@ -63,6 +71,8 @@ pub fn prepare(
     )?;
     texts.shortfall().iter().for_each(|it| note(it));
     secrets.lock().vault.personal = policy.mask;
+    let is_blocked = run.policy.gateway.block.contains(&Blocked::Protected);
+    let blocked = if is_blocked { texts.clone() } else { Protected::default() };
     let (inspector, files, keys) =
         (Inspector::new(texts, &topics), run.model.clone(), secrets.lock().vault.keys());
     let model = model_for(&files, inspector.needs_model(), note)?;
@@ -73,11 +83,8 @@ pub fn prepare(
         protected.iter().flat_map(|path| [b"/", b"\0"].map(|end| [path, &end[..]].concat()));
     capture.key_marks.extend(marks.filter(|_| allowance.reads(Stream::File)));
     let recall = Box::new(move || last_descriptions(&store).unwrap_or_default());
-    Ok((
-        Content::new(session.clone(), secrets.clone(), allowance, protected, recall),
-        secrets,
-        reader,
-    ))
+    let content = Content::new(session.clone(), secrets.clone(), allowance, protected, recall);
+    Ok(Prepared { content, secrets, reader, blocked })
 }
 
 /// It is fetched only if it `is_needed`. One that is damaged is an error, and one that cannot be fetched is not.

@@ -36,6 +36,15 @@ pub struct Order {
     pub reason: Option<String>,
 }
 
+/// A person's, about a tool call.
+#[derive(Serialize, Deserialize)]
+pub struct Reply {
+    pub question: Option<u64>,
+    pub is_allowed: bool,
+    pub actor: String,
+    pub reason: Option<String>,
+}
+
 /// Whoever gave an order, and waits to hear whether it changed anything.
 pub struct Caller(UnixStream);
 
@@ -58,34 +67,55 @@ impl Response {
         session: &SessionId,
         reason: Option<&str>,
     ) -> Result<bool, Error> {
-        let ended = || Error::Request(format!("session {session} is not running"));
-        let mut stream =
-            at(keeper.store, session, |path| UnixStream::connect(path)).map_err(|_| ended())?;
-        stream.set_read_timeout(Some(PATIENCE))?;
         let order = Order {
             response: self,
             actor: Some(keeper.actor.clone()),
             reason: reason.map(str::to_owned),
         };
-        let mut answer = String::new();
-        let asked =
-            writeln!(stream, "{}", serde_json::to_string(&order).map_err(io::Error::other)?);
-        match asked.and_then(|()| stream.read_to_string(&mut answer)) {
-            Err(error) if error.kind() == io::ErrorKind::WouldBlock && answer.is_empty() => {
-                return Err(io::Error::other(format!(
-                    "session {session} does not answer; its recorder may be stopped"
-                ))
-                .into());
-            }
-            _ => {}
-        }
-        let has_changed = answer.parse().map_err(|_| {
-            if answer.is_empty() { ended() } else { Error::Request(answer.clone()) }
-        })?;
+        let answer = call(keeper.store, session, &order)?;
+        let has_changed = answer.parse().map_err(|_| Error::Request(answer))?;
         if has_changed {
             keeper.log(self.name(), session.as_str(), None, reason)?;
         }
         Ok(has_changed)
+    }
+}
+
+/// Gives the question's id, and its tool.
+pub fn answer_question(
+    keeper: &Keeper,
+    session: &SessionId,
+    question: Option<u64>,
+    is_allowed: bool,
+    reason: Option<&str>,
+) -> Result<(u64, String), Error> {
+    let reply = Reply {
+        question,
+        is_allowed,
+        actor: keeper.actor.clone(),
+        reason: reason.map(str::to_owned),
+    };
+    let answered: Result<(u64, String), String> =
+        serde_json::from_str(&call(keeper.store, session, &reply)?).map_err(io::Error::other)?;
+    let (id, tool) = answered.map_err(Error::Request)?;
+    let action = if is_allowed { "approve" } else { "refuse" };
+    keeper.log(action, session.as_str(), Some(&format!("question {id}")), reason)?;
+    Ok((id, tool))
+}
+
+fn call(store: &Store, session: &SessionId, words: &impl Serialize) -> Result<String, Error> {
+    let ended = || Error::Request(format!("session {session} is not running"));
+    let mut stream = at(store, session, |path| UnixStream::connect(path)).map_err(|_| ended())?;
+    stream.set_read_timeout(Some(PATIENCE))?;
+    let mut answer = String::new();
+    let asked = writeln!(stream, "{}", serde_json::to_string(words).map_err(io::Error::other)?);
+    match asked.and_then(|()| stream.read_to_string(&mut answer)) {
+        _ if !answer.is_empty() => Ok(answer),
+        Err(error) if error.kind() == io::ErrorKind::WouldBlock => Err(io::Error::other(format!(
+            "session {session} does not answer; its recorder may be stopped"
+        ))
+        .into()),
+        _ => Err(ended()),
     }
 }
 
@@ -136,6 +166,8 @@ impl Door {
                 let _ = BufReader::new((&stream).take(ORDER_BYTES)).read_line(&mut line);
                 if let Ok(order) = serde_json::from_str(&line) {
                     let _ = helm.send(Signal::Order(order, Some(Caller(stream))));
+                } else if let Ok(reply) = serde_json::from_str(&line) {
+                    let _ = helm.send(Signal::Reply(reply, Caller(stream)));
                 }
             }
         });

@@ -1,5 +1,6 @@
 //! What the sensor says, from its first byte to its last word.
 
+use std::cell::RefCell;
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 use std::sync::atomic::Ordering::SeqCst;
@@ -9,6 +10,7 @@ use porthole_guest::Sandbox;
 use porthole_schema::tables::Lifecycle;
 use porthole_schema::{Origin, Witness, now_ns, text};
 
+use crate::final_output::FinalOutput;
 use crate::helm::Standing;
 use crate::input::{Feed, Input};
 use crate::intake::{Fault, Intake, MESSAGE_LIMIT};
@@ -23,7 +25,9 @@ use crate::watchdog::Watchdog;
 const MESSAGES_KEPT: usize = 10;
 
 pub struct Conversation<'a, 'j> {
-    pub intake: &'a mut Intake<'j>,
+    /// Shared with the wait for the sensor's next word.
+    pub intake: &'a RefCell<&'a mut Intake<'j>>,
+    pub final_output: Option<FinalOutput>,
     pub outbox: &'a Outbox,
     pub interrupts: &'a Interrupts,
     /// Whether the workload's standard input is its terminal.
@@ -45,7 +49,14 @@ pub struct Heard {
 
 impl Conversation<'_, '_> {
     pub fn hold(&mut self, sandbox: &mut Sandbox) -> Ending {
-        match self.listen(sandbox) {
+        let ending = self.listen(sandbox);
+        if let Some(ruling) = self.final_output.take().map(FinalOutput::ruling) {
+            let _ = self
+                .intake
+                .borrow_mut()
+                .with_rows(|ingest, rows| Ok(ingest.content.add_ruling(&ruling, rows)));
+        }
+        match ending {
             Ok(ending) => ending,
             Err(Fault::Wire(wire::Error::Closed | wire::Error::CutShort)) => {
                 Ending::Broken(sandbox.cause_of_death())
@@ -56,27 +67,33 @@ impl Conversation<'_, '_> {
 
     fn listen(&mut self, sandbox: &mut Sandbox) -> Result<Ending, Fault> {
         let runtime = sandbox.runtime.clone();
+        let (cell, journal) = (self.intake, self.intake.borrow().journal);
+        // The host's own account does not wait for a guest that is silent.
+        let meanwhile = || cell.borrow_mut().hear_gateway(i64::MIN).map_err(std::io::Error::other);
+        let journal = self.is_guest.then_some(journal);
         let mut wire = FrameReader::new(Watchdog::new(
             sandbox,
             self.interrupts,
             self.standing,
-            self.is_guest.then_some(self.intake.journal),
+            journal,
+            &meanwhile,
         )?);
         wire.expect_preamble()?;
         let (mut input, mut has_probes) = (None::<Input>, false);
         loop {
             let message = wire.receive()?;
+            let intake = &mut **cell.borrow_mut();
             for (ts, piece) in input.iter().flat_map(|input| input.sent.try_iter()) {
                 let stream = if self.interactive {
                     porthole_schema::Stream::Tty
                 } else {
                     porthole_schema::Stream::Stdin
                 };
-                self.intake.ingest.content.pass(ts, stream, false, piece);
+                intake.ingest.content.pass(ts, stream, false, piece);
             }
             for (ts, size) in self.interrupts.take_resizes() {
                 let (width, height) = (Some(size.columns.into()), Some(size.rows.into()));
-                self.intake.with_rows(|_, rows| {
+                intake.with_rows(|_, rows| {
                     rows.push(
                         Origin::at(ts, Witness::Host),
                         Lifecycle { event: "resize", width, height, ..Lifecycle::default() },
@@ -86,9 +103,12 @@ impl Conversation<'_, '_> {
             }
             // Without probes there are no events to wait for.
             let until = if has_probes { i64::MIN } else { i64::MAX };
-            self.intake.with_rows(|ingest, rows| Ok(ingest.content.catch_up(until, rows)))?;
+            intake.with_rows(|ingest, rows| Ok(ingest.content.catch_up(until, rows)))?;
+            if !has_probes {
+                intake.hear_gateway(until)?;
+            }
             if input.is_some() {
-                self.standing.read_until.store(self.intake.ingest.whole_until().max(until), SeqCst);
+                self.standing.read_until.store(intake.ingest.whole_until().max(until), SeqCst);
             }
             match (message, &input) {
                 (ToHost::Failed(reason), _) => {
@@ -100,7 +120,7 @@ impl Conversation<'_, '_> {
                 (ToHost::Log(_), _) => {}
                 (ToHost::Ready { kernel, probes }, None) => {
                     (input, has_probes) =
-                        (Some(self.begin(kernel, probes, &runtime)?), probes.is_ok())
+                        (Some(self.begin(intake, kernel, probes, &runtime)?), probes.is_ok())
                 }
                 (
                     ToHost::Ready { .. }
@@ -113,9 +133,9 @@ impl Conversation<'_, '_> {
                 | (_, None) => {
                     return Err(Fault::Protocol("a message came out of turn"));
                 }
-                _ if self.intake.journal.has_failed() => return Err(Fault::Store),
+                _ if intake.journal.has_failed() => return Err(Fault::Store),
                 (ToHost::Events { number, sent_at, clock, events }, _) => {
-                    self.intake.batch(number, sent_at, clock, events.0)?;
+                    intake.batch(number, sent_at, clock, events.0)?;
                 }
                 (ToHost::Alive, _) => {}
                 (ToHost::Limited { limit, times }, _) => {
@@ -123,7 +143,7 @@ impl Conversation<'_, '_> {
                         Limit::Memory => format!("memory: processes that were killed: {times}"),
                         Limit::Processes => format!("processes: forks that were refused: {times}"),
                     };
-                    self.intake.add(
+                    intake.add(
                         Witness::Guest,
                         Lifecycle { event: "limit", reason: Some(reason), ..Lifecycle::default() },
                     )?;
@@ -140,7 +160,9 @@ impl Conversation<'_, '_> {
                         Stream::Stderr => porthole_schema::Stream::Stderr,
                         Stream::Terminal => porthole_schema::Stream::Tty,
                     };
-                    self.intake.ingest.content.pass(now_ns(), recorded_as, true, bytes.0.to_vec());
+                    let checked = self.final_output.as_mut().filter(|_| stream != Stream::Stderr);
+                    checked.into_iter().for_each(|it| it.add(bytes.0));
+                    intake.ingest.content.pass(now_ns(), recorded_as, true, bytes.0.to_vec());
                 }
                 (ToHost::InputConsumed(_), Some(input)) => input.piece_consumed(),
                 (ToHost::NotStarted { errno }, _) => {
@@ -155,6 +177,7 @@ impl Conversation<'_, '_> {
 
     fn begin(
         &mut self,
+        intake: &mut Intake,
         kernel: &str,
         probes: Result<&str, &str>,
         runtime: &str,
@@ -163,7 +186,7 @@ impl Conversation<'_, '_> {
             .map(|claim| text::shorten(claim, MESSAGE_LIMIT));
         if probes.is_ok() {
             let (kernel, runtime, reason) = (Some(&*kernel), Some(runtime), Some(&*words));
-            self.intake.add(
+            intake.add(
                 Witness::Guest,
                 Lifecycle {
                     event: "sensor_start",
@@ -173,10 +196,10 @@ impl Conversation<'_, '_> {
                     ..Lifecycle::default()
                 },
             )?;
-            self.intake.ingest.pairing().into_iter().for_each(|mut it| it.reported_until = Some(0));
+            intake.ingest.pairing().into_iter().for_each(|mut it| it.reported_until = Some(0));
         } else {
             let reason = format!("only the host watches this guest, on Linux {kernel}: {words}");
-            self.intake.gap("unwatched", "guest", &reason)?;
+            intake.gap("unwatched", "guest", &reason)?;
             self.heard.messages.push(reason);
         }
 

@@ -6,11 +6,13 @@ use std::sync::Mutex;
 
 use porthole_abi::wire::network::{Attempt, Lookup, Report, Seen};
 use porthole_ingest::{Pairing, Secrets};
+use porthole_policy::Policy;
 use porthole_schema::{SessionId, now_ns};
 
 use crate::journal::Journal;
 
 const ENTRIES_SHOWN: usize = 12;
+const DIALLED_KEPT: usize = 256;
 
 /// The entries of `allow` that flows and lookups needed.
 #[derive(Default)]
@@ -20,6 +22,10 @@ pub struct Missing {
     of_lookups: BTreeSet<String>,
     was_denied: bool,
     has_more: bool,
+    /// The servers whose TLS nothing has read.
+    unread: BTreeSet<String>,
+    /// Those that were dialled on the port of HTTPS, other than through the gateway.
+    dialled: BTreeSet<String>,
 }
 
 /// Returns when `next` has no more.
@@ -60,7 +66,40 @@ fn await_guest(ts: i64, pairing: &Mutex<Pairing>) {
 }
 
 impl Missing {
+    /// `None` if the guest had no probes, and so read none.
+    pub fn note_unread(&mut self, servers: Option<Vec<String>>) {
+        self.unread =
+            servers.map_or_else(|| std::mem::take(&mut self.dialled), BTreeSet::from_iter);
+    }
+
+    pub fn advice_on_unread(&self, policy: &Policy, secrets: &Secrets) -> Option<String> {
+        let is_news = |server: &&String| {
+            let (host, port) = server.rsplit_once(':').unwrap_or_default();
+            let is_named =
+                policy.gateway_hosts().any(|it| it.fits(host, port.parse().unwrap_or(0)));
+            !is_named && !secrets.is_in_name(host)
+        };
+        let option =
+            |server: &String| format!("--gateway {}", shlex::try_quote(server).unwrap_or_default());
+        let options = Vec::from_iter(self.unread.iter().filter(is_news).map(option));
+        let more = match options.len().saturating_sub(ENTRIES_SHOWN) {
+            0 => String::new(),
+            count => format!(", and {count} more"),
+        };
+        let shown = options[..options.len().min(ENTRIES_SHOWN)].join(" ");
+        (!options.is_empty())
+            .then(|| format!("some TLS was not read; to record it on the host, add {shown}{more}"))
+    }
+
     fn note(&mut self, seen: &Seen) {
+        if let Seen::Attempt(Attempt { ends, domain, errno: 0, .. }) = seen
+            && ends.peer.port() == 443
+            && self.dialled.len() <= DIALLED_KEPT
+        {
+            self.dialled.insert(
+                domain.as_ref().map_or_else(|| ends.peer.to_string(), |it| format!("{it}:443")),
+            );
+        }
         let (ruling, entries) = match seen {
             Seen::Attempt(Attempt { ruling, .. }) => (ruling, &mut self.of_flows),
             Seen::Lookup(Lookup { ruling, .. }) => (ruling, &mut self.of_lookups),

@@ -9,7 +9,6 @@ use porthole_abi::wire::{Launch, claim};
 use porthole_detect::{Place, masked};
 use porthole_guest::Guest;
 use porthole_ingest::SharedSecrets;
-use porthole_network::Net;
 use porthole_replay::Setup;
 use porthole_schema::tables::Lifecycle;
 use porthole_schema::{Origin, Rows, Stream, text};
@@ -62,7 +61,8 @@ pub fn first_row(
             .map(|path| as_text(resolved(path).as_ref().unwrap_or(path)))
             .collect(),
         workspace: run.workspace.as_deref().and_then(resolved).map(as_text),
-        has_network: run.guest.as_ref().is_some_and(|it| it.net != Net::None),
+        home: run.guest.as_ref().and_then(|it| Some(it.home.as_ref()?.name.clone())),
+        has_network: launch.machine.as_ref().is_some_and(|it| it.interface.is_some()),
         is_unprobed: run.guest.as_ref().is_some_and(|it| !it.loads_probes),
         all_syscalls: run.recording.all_syscalls,
         terminal: terminal.map(|it| it.streams).unwrap_or_default(),

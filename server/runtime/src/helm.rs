@@ -1,19 +1,20 @@
 //! Freezes, thaws and kills a session, on a person's order or the policy's. It never waits for the
 //! guest or the disk.
 
-use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, AtomicI64, Ordering::SeqCst};
 use std::sync::mpsc::{Receiver, Sender};
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use nix::sys::signal::{Signal::SIGCONT, Signal::SIGSTOP};
 use nix::unistd::Pid;
 use porthole_abi::wire::ToSensor;
+use porthole_gateway::{Answer, Questions};
 use porthole_rules::Judgement;
 use porthole_schema::tables::Lifecycle;
 use porthole_schema::{Origin, SessionId};
 
-use crate::control::{Caller, Order, Response};
+use crate::control::{Caller, Order, Reply, Response};
 use crate::journal::Journal;
 use crate::outbox::Outbox;
 
@@ -23,6 +24,7 @@ const KILL_GRACE: Duration = Duration::from_secs(3);
 
 pub enum Signal {
     Order(Order, Option<Caller>),
+    Reply(Reply, Caller),
     End,
 }
 
@@ -37,6 +39,8 @@ pub struct Standing {
     pub fatal: OnceLock<String>,
     /// Every event before this time has been read.
     pub read_until: AtomicI64,
+    /// If it has a gateway.
+    pub questions: Option<Arc<Questions>>,
 }
 
 /// What an order acts on.
@@ -93,6 +97,12 @@ impl Helm<'_> {
             let (order, mut caller) = match signals.recv_timeout(pace) {
                 Ok(Signal::End) => return waiting,
                 Ok(Signal::Order(order, caller)) => (Some(order), caller),
+                Ok(Signal::Reply(Reply { question, is_allowed, actor, reason }, mut caller)) => {
+                    let questions = self.standing.questions.clone().unwrap_or_default();
+                    let answered = questions.answer(question, Answer { is_allowed, actor, reason });
+                    caller.tell(serde_json::json!(answered.map(|it| (it.id, it.tool))));
+                    (None, None)
+                }
                 Err(_) => {
                     let reason = |limit| {
                         format!(

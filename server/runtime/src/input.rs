@@ -67,7 +67,7 @@ fn read_piece() -> Option<Vec<u8>> {
     let (input, mut piece) = (terminal::standard(0), vec![0; PIECE]);
     loop {
         let _ = poll(&mut [PollFd::new(input, PollFlags::POLLIN)], None::<u8>);
-        if terminal::input_is_anothers() {
+        if terminal::input_is_anothers() || terminal::Floor::is_taken() {
             std::thread::sleep(Duration::from_millis(100));
             continue;
         }

@@ -137,6 +137,16 @@ impl Intake<'_> {
         Ok(())
     }
 
+    /// Adds what the gateway has told of up to a time, and what has waited too long.
+    pub fn hear_gateway(&mut self, until: i64) -> Result<(), Fault> {
+        if !self.ingest.content.has_gateway() {
+            return Ok(());
+        }
+        self.with_rows(|Ingest { content, .. }, rows| {
+            Ok(content.catch_up(until, rows) + content.release(rows))
+        })
+    }
+
     /// Adds the content that is still held.
     pub fn finish(&mut self) {
         self.journal.add(|rows| Ok::<_, Fault>(self.ingest.content.finish(rows)));

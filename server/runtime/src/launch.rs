@@ -12,6 +12,7 @@ use porthole_network::Network;
 use porthole_policy::Policy;
 use porthole_schema::SessionId;
 
+use crate::gateway::Planned;
 use crate::{Error, Run, content, terminal};
 
 /// `plan` is the guest's, unless the run is local.
@@ -21,6 +22,7 @@ pub fn build(
     user: &User,
     plan: Option<&Plan>,
     network: Option<&Network>,
+    gateway: Option<&Planned>,
 ) -> Result<Launch, Error> {
     let terminal = run.feed.as_ref().map_or_else(terminal::describe, |feed| feed.terminal);
     let mut variables: BTreeMap<OsString, OsString> = match plan {
@@ -39,6 +41,7 @@ pub fn build(
             variables.insert(key.to_owned(), value);
         }
     }
+    variables.extend(gateway.into_iter().flat_map(Planned::variables));
     variables.insert(claim::SESSION_VARIABLE.into(), session.as_str().into());
     let workspace = run.workspace.as_deref().map(folder).transpose()?;
     let cwd = match (plan, workspace) {
@@ -60,10 +63,12 @@ pub fn build(
         umask: mask.bits(),
         terminal,
     };
+    gateway.iter().try_for_each(|it| it.check_command(&command))?;
     let machine = plan.zip(run.guest.as_ref()).map(|(plan, options)| Machine {
         interface: network.map(|it| it.interface.clone()),
         bounds: run.policy.as_ref().map(|policy| bounds(policy, &user.home)).unwrap_or_default(),
         loads_probes: options.loads_probes,
+        gateway: gateway.map(Planned::for_guest),
         ..plan.machine()
     });
     let workspace = (plan.is_none() || run.workspace.is_some()).then_some(&command.cwd[..]);

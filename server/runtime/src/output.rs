@@ -5,11 +5,13 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::mpsc::{self, Sender};
 use std::thread::JoinHandle;
+use std::time::Duration;
 
 use nix::poll::{PollFd, PollFlags, poll};
 use porthole_abi::wire::{STREAM_WINDOW, Stream, ToSensor};
 
 use crate::outbox::Outbox;
+use crate::terminal::Floor;
 
 pub struct Output {
     pieces: Sender<Vec<u8>>,
@@ -24,6 +26,9 @@ impl Output {
         let left = waiting.clone();
         let thread = std::thread::spawn(move || {
             for piece in received {
+                while Floor::is_taken() {
+                    std::thread::sleep(Duration::from_millis(20));
+                }
                 write_all(sink, &piece)
                     .inspect_err(|_| outbox.send(ToSensor::OutputClosed(stream)))?;
                 left.fetch_sub(piece.len(), Ordering::SeqCst);

@@ -19,6 +19,7 @@ use porthole_schema::SessionId;
 use porthole_store::Store;
 
 use crate::conversation::{Conversation, Heard};
+use crate::final_output::FinalOutput;
 use crate::first_row::first_row;
 use crate::helm::{self, Lever, Standing};
 use crate::outbox::{self, Outbox};
@@ -28,7 +29,7 @@ use crate::signals::{Interrupts, Waiter};
 use crate::supervision::{JUDGE, Parting, Supervision};
 use crate::versions::Versions;
 use crate::vmm::{WatchedVmm, Watcher};
-use crate::{Error, FAILED, Feed, Naming, content, launch, user};
+use crate::{Answers, Error, FAILED, Feed, Home, Naming, content, gateway, launch, user};
 
 /// As a shell gives it after SIGKILL.
 const KILLED: u8 = 137;
@@ -64,6 +65,8 @@ pub struct GuestOptions {
     pub accel: Accel,
     pub boot_timeout: Duration,
     pub net: Net,
+    pub answers: Answers,
+    pub home: Option<Home>,
     pub loads_probes: bool,
     pub keys: PathBuf,
     pub cache: PathBuf,
@@ -96,14 +99,22 @@ impl Run {
             outbox: outbox.clone(),
             note,
         };
-        let net = self.guest.as_ref().map_or(&Net::None, |it| &it.net);
-        let mut network = Network::start(net, &settings.policy.egress)?;
         let session = SessionId::random()?;
-        let mut launch = launch::build(self, &session, &user, plan.as_ref(), network.as_ref())?;
+        let (mut network, gateway) = gateway::plan(self, &settings.policy, &session)?;
+        let mut launch = launch::build(
+            self,
+            &session,
+            &user,
+            plan.as_ref(),
+            network.as_ref(),
+            gateway.as_ref(),
+        )?;
         let Launch { command, capture, .. } = &mut launch;
         let shared = shared(plan.as_ref(), &command.cwd);
-        let (content, secrets, reader) =
+        let content::Prepared { content, secrets, reader, blocked } =
             content::prepare(settings, &session, &shared, &command.env, capture)?;
+        let gateway = gateway.map(|it| it.start(settings, &session, &secrets, blocked));
+        let (gateway, questions) = gateway.transpose()?.unzip();
         let mut guest = match (&self.guest, &plan) {
             (Some(options), Some(plan)) => {
                 Some(guest(options, plan, network.as_ref(), &settings.policy.limits, &waiter)?)
@@ -127,7 +138,8 @@ impl Run {
         if let (Some(guest), Some(versions)) = (&mut guest, &versions) {
             guest.notices = Some(versions.notices()?);
         }
-        let (mut heard, standing) = (Heard::default(), &Standing::default());
+        let (mut heard, standing) =
+            (Heard::default(), &Standing { questions, ..Standing::default() });
         let watcher = plan.as_ref().map(|_| Watcher::start(self.recording.hooks, None, &waiter));
         let sandbox = guest.map_or_else(
             || Ok(porthole_guest::start_local(&waiter)?.0),
@@ -157,6 +169,7 @@ impl Run {
                     lever: qemu.map_or(Lever::Sensor, Lever::Vmm),
                     pace: helm::TICK,
                     network: network.as_mut(),
+                    gateway,
                     versions: versions.as_mut(),
                 };
                 let interactive =
@@ -172,7 +185,8 @@ impl Run {
                     let (feed, is_guest, heard) = (self.feed.clone(), plan.is_some(), &mut heard);
                     let (outbox, interrupts) = (&outbox, &*interrupts);
                     let mut conversation = Conversation {
-                        intake,
+                        intake: &intake.into(),
+                        final_output: settings.policy.output.schema.clone().map(FinalOutput::new),
                         outbox,
                         interrupts,
                         interactive,
@@ -191,13 +205,25 @@ impl Run {
         };
         drop(network);
 
+        let unread = aftermath.missing.advice_on_unread(&settings.policy, &secrets.lock());
         let (mut exit_code, problem) = self.verdict(&aftermath.ending, &interrupts, plan.as_ref());
         if standing.is_killed.load(SeqCst) && aftermath.ending.why_short().is_some() {
             exit_code = KILLED;
         }
         let mut outcome = Outcome { runtime, ..recorder.close(aftermath, Some(exit_code))? };
-        outcome.problems =
-            heard.messages.into_iter().chain(outcome.problems).chain(problem).collect();
+        outcome.problems = heard
+            .messages
+            .into_iter()
+            .chain(outcome.problems)
+            .chain(unread)
+            .chain(problem)
+            .collect();
+        if let Some(GuestOptions { answers: Answers::Recorded(recording), .. }) = &self.guest {
+            outcome
+                .problems
+                .extend(recording.parting().map(|why| format!("the runs part here: {why}")));
+        }
+        standing.questions.iter().for_each(|it| it.close());
         interrupts.stand_down();
         for error in heard.outputs.into_iter().flatten().filter_map(|output| output.finish().err())
         {
@@ -211,6 +237,7 @@ impl Run {
         let request = Request {
             workspace: self.workspace.as_deref(),
             mounts: &options.mounts,
+            home: options.home.as_ref().map(|it| &*it.folder),
             image: options.image.as_deref(),
             user: user.clone(),
             store: self.store.root(),

@@ -4,6 +4,7 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use porthole_gateway::Gateway;
 use porthole_ingest::{Content, Ingest, Pairing};
 use porthole_network::Network;
 use porthole_schema::Origin;
@@ -34,6 +35,7 @@ pub struct Supervision<'a> {
     /// How often the host looks for a tracer, and for flows that are overdue.
     pub pace: Duration,
     pub network: Option<&'a mut Network>,
+    pub gateway: Option<Gateway>,
     pub versions: Option<&'a mut Versions>,
 }
 
@@ -76,6 +78,7 @@ impl Supervision<'_> {
             lever,
             pace,
             mut network,
+            gateway,
             versions,
         } = self;
         let Recorder { session, journal, hindsight, to_helm, orders, .. } = recorder;
@@ -84,6 +87,9 @@ impl Supervision<'_> {
         let (pairing, has_ended) = (Arc::<Mutex<Pairing>>::default(), AtomicBool::new(false));
         let mut ingest = Ingest::new(session.clone(), earliest, content);
         ingest.pairing = network.as_ref().map(|_| pairing.clone());
+        if let Some(gateway) = &gateway {
+            ingest.content.hear_gateway(session.clone(), gateway.notices(), pairing.clone());
+        }
         let room = settings.policy.limits.record.unwrap_or(RECORD_BYTES);
         let mut intake = Intake { ingest, journal, room, has_lost_rows: false, life: None };
         let disagreements = |ran_for, ended_at| {
@@ -105,6 +111,7 @@ impl Supervision<'_> {
                 .chain(network.map(|it| match it.plug.is_tap {
                     _ if it.is_passive => "the network, on a tap, with no policy",
                     true => "the network, on a tap",
+                    false if gateway.is_some() => "the network, under nat, with the gateway",
                     false => "the network, under nat",
                 })),
         );
@@ -179,8 +186,15 @@ impl Supervision<'_> {
             end_versions.into_iter().for_each(|end| end());
             has_ended.store(true, SeqCst);
             network.into_iter().for_each(Network::finish);
-            let missing =
+            let mut missing =
                 reports.map(|it| it.join().expect("it does not panic")).unwrap_or_default();
+            if let Some(gateway) = gateway {
+                gateway.finish();
+                intake.finish();
+            }
+            if network.is_some_and(|it| !it.plug.is_tap) {
+                missing.note_unread(intake.ingest.unread_servers());
+            }
             watcher.iter().for_each(vmm::Watcher::finish);
             // A guest that the host cut short had no chance to report its last flows.
             count += disagreements(

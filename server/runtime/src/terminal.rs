@@ -2,6 +2,7 @@
 
 use std::io::{self, IsTerminal};
 use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use porthole_abi::wire::{Terminal, WindowSize};
 use rustix::fs::FileType;
@@ -53,5 +54,27 @@ impl RawMode {
 impl Drop for RawMode {
     fn drop(&mut self) {
         let _ = termios::tcsetattr(io::stdin(), OptionalActions::Drain, &self.0);
+    }
+}
+
+static IS_FLOOR_TAKEN: AtomicBool = AtomicBool::new(false);
+
+/// While this lives, the workload's input and output wait.
+pub struct Floor;
+
+impl Floor {
+    pub fn take() -> Self {
+        IS_FLOOR_TAKEN.store(true, SeqCst);
+        Self
+    }
+
+    pub fn is_taken() -> bool {
+        IS_FLOOR_TAKEN.load(SeqCst)
+    }
+}
+
+impl Drop for Floor {
+    fn drop(&mut self) {
+        IS_FLOOR_TAKEN.store(false, SeqCst);
     }
 }

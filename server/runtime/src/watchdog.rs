@@ -24,6 +24,8 @@ pub struct Watchdog<'a> {
     standing: &'a Standing,
     /// Where a silence is noted, if the workload could be its cause.
     journal: Option<&'a Journal>,
+    /// Called at each step.
+    meanwhile: &'a dyn Fn() -> io::Result<()>,
     last_check: Instant,
 }
 
@@ -33,9 +35,10 @@ impl<'a> Watchdog<'a> {
         interrupts: &'a Interrupts,
         standing: &'a Standing,
         journal: Option<&'a Journal>,
+        meanwhile: &'a dyn Fn() -> io::Result<()>,
     ) -> io::Result<Self> {
         sandbox.wire.set_read_timeout(Some(STEP))?;
-        Ok(Self { sandbox, interrupts, standing, journal, last_check: Instant::now() })
+        Ok(Self { sandbox, interrupts, standing, journal, meanwhile, last_check: Instant::now() })
     }
 }
 
@@ -47,6 +50,7 @@ impl Read for Watchdog<'_> {
             self.standing.fatal.get().map_or(Ok(()), |why| Err(io::Error::other(why.clone())))?;
             if self.last_check.elapsed() >= STEP {
                 self.last_check = Instant::now();
+                (self.meanwhile)()?;
                 self.sandbox.broken_part().map_or(Ok(()), |cause| Err(io::Error::other(cause)))?;
             }
             let (asked, started) =

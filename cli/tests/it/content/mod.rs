@@ -30,7 +30,7 @@ fn lab_with_programs() -> Lab {
 const SERVERS: &str = "set -e; ports=$(mktemp -u); mkfifo $ports; /usr/bin/python3 stand_ins.py > $ports & read -r first second plain < $ports; rm $ports";
 
 /// The options that let a guest run the tests' own Python, and that program.
-fn python_in_guest() -> (Vec<String>, String) {
+pub fn python_in_guest() -> (Vec<String>, String) {
     let said = succeed(
         lab::python()
             .args(["-c", "import sys; print(sys.executable, sys.prefix, sys.base_prefix)"]),
@@ -47,7 +47,7 @@ fn python_in_guest() -> (Vec<String>, String) {
 }
 
 /// A random value that is of no known format.
-fn decoy(seed: u64) -> String {
+pub fn decoy(seed: u64) -> String {
     let mut random = fastrand::Rng::with_seed(seed);
     (0..32).map(|_| random.alphanumeric()).collect()
 }

@@ -124,21 +124,24 @@ fn a_fingerprint_is_the_same_wherever_its_key_is() {
 }
 
 #[test]
-fn a_key_from_a_dotenv_file_goes_to_the_service_that_the_file_names() {
-    let lab = super::lab_with_programs();
-    lab.write(
-        ".env",
-        format!("export SHOP_KEY={}\nSHOP_BASE_URL='http://localhost/v1'\n", decoy(7)),
-    );
-    let send = |host| format!("curl -s -H \"Authorization: Bearer $SHOP_KEY\" {host}:$plain");
-    lab.record(
-        &["--local"],
-        &format!("{}; . ./.env; {}; {}", super::SERVERS, send("localhost"), send("127.0.0.1")),
-    );
-    assert_eq!(
-        lines(&lab, "select expected from sightings where action = 'sent' order by seq"),
-        ["true", "false"]
-    );
+fn a_key_goes_to_the_service_that_its_dotenv_file_or_its_environment_names() {
+    let (key, url) = (format!("SHOP_KEY={}", decoy(7)), "SHOP_BASE_URL=http://localhost/v1");
+    let file = format!("export {key}\n{}'\n", url.replace('=', "='"));
+    for (file, options) in
+        [(&*file, &["--local"][..]), ("", &["--local", "--env", &key, "--env", url])]
+    {
+        let lab = super::lab_with_programs();
+        lab.write(".env", file);
+        let send = |host| format!("curl -s -H \"Authorization: Bearer $SHOP_KEY\" {host}:$plain");
+        lab.record(
+            options,
+            &format!("{}; . ./.env; {}; {}", super::SERVERS, send("localhost"), send("127.0.0.1")),
+        );
+        assert_eq!(
+            lines(&lab, "select expected from sightings where action = 'sent' order by seq"),
+            ["true", "false"]
+        );
+    }
 }
 
 #[test]

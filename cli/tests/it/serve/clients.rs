@@ -30,7 +30,7 @@ fn add_odd_rows(lab: &Lab) {
     );
     for origin in [Origin::at(-1, Witness::Import), process] {
         macro_rules! empty { ($($row:ident)*) => { $(rows.push(origin, $row::default());)* }; }
-        empty!(Lifecycle Exec FileOperation Version Connection Traffic Dns Syscall SyscallCount Io Message Call Tool Package Sighting Vmm LogEntry Gap Finding Decision Assignment);
+        empty!(Lifecycle Exec FileOperation Version Connection Traffic Dns Syscall SyscallCount Io Message Call Tool Package Sighting Vmm LogEntry Gap Finding Decision Assignment Ruling);
         for event in ["process_start", "process_end", "pause"] {
             rows.push(origin, Lifecycle { event, exit_code: Some(-1), ..Default::default() });
         }

@@ -2,7 +2,7 @@
 
 mod access;
 mod clients;
-mod console;
+pub mod console;
 mod feed;
 mod guests;
 mod limits;

@@ -8,8 +8,9 @@ use porthole_schema::tables::Io;
 use porthole_schema::{Stream, text};
 
 use super::agent::{Route, Turn};
-use super::peer::Within;
+use super::peer::{Peer, Within};
 use super::scene::Scene;
+use super::sink::Actor;
 use super::spool::Spool;
 
 const SPELLS_A_SECRET: &[u8] = b"[withheld: its pieces spell a secret; `messages` has them joined]";
@@ -26,16 +27,21 @@ pub struct Open {
     pub codings: [Option<String>; 2],
     pub has_ended: [bool; 2],
     pub is_websocket: bool,
+    /// Whether the gateway kept its request from the server.
+    pub is_blocked: bool,
+    last_message_at: i64,
     /// Whether a model's answer comes as many events.
     pub is_in_pieces: bool,
 }
 
 impl Open {
-    pub fn new(number: u64, request: &Head) -> Self {
+    pub fn new(number: u64, request: &Head, peer: &Peer) -> Self {
         let host = text::shorten(request.host().unwrap_or_default(), 256).into_owned();
         let path = text::from_bytes(request.path.as_deref().unwrap_or_default());
         let path = text::shorten(path.split('?').next().unwrap_or_default(), 256);
-        let (turn, bodies, codings, has_ended) = Default::default();
+        let (turn, codings, has_ended) = Default::default();
+        let bodies =
+            [(); 2].map(|()| if peer.is_gateways { Spool::for_replay() } else { Spool::default() });
         let (server, is_in_pieces) = (format!("{host}{path}"), path.contains("stream"));
         Self {
             number,
@@ -47,6 +53,8 @@ impl Open {
             codings,
             has_ended,
             is_websocket: false,
+            is_blocked: false,
+            last_message_at: 0,
             is_in_pieces,
         }
     }
@@ -57,7 +65,15 @@ impl Open {
         } else {
             ["request_body", "response_body"][side as usize]
         };
-        scene.row(side, Some((self.number, part)))
+        Io { blocked: self.is_blocked, ..scene.row(side, Some((self.number, part))) }
+    }
+
+    /// Each has a time of its own, by which its rows can be joined.
+    pub fn add_message(&mut self, side: Side, actor: &Actor, bytes: &[u8]) {
+        self.last_message_at = actor.ts.max(self.last_message_at + 1);
+        self.bodies[side as usize]
+            .push(&Actor { ts: self.last_message_at, ..actor.clone() }, bytes);
+        self.bodies[side as usize].end_row();
     }
 
     pub fn release(&mut self, stream: Stream, side: Side, has_ended: bool, scene: &mut Scene) {
@@ -75,6 +91,7 @@ impl Open {
                 host: Some(&self.host),
                 header: None,
                 wrapping: self.codings[side as usize].as_deref(),
+                is_blocked: self.is_blocked,
             };
             scene.sight(&actor, &hit, (stream, side), within);
         }
@@ -97,6 +114,8 @@ impl Open {
                 self.withhold_if_secret(&reply, stream, scene);
             }
             _ if peer.is_mirror => {}
+            // No model got it.
+            (Said::Request(_), _) if self.is_blocked => {}
             (Said::Request(request), _) => {
                 self.turn = Some(scene.agent.request(request, actor, &route, scene.sink))
             }

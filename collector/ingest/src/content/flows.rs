@@ -1,6 +1,7 @@
 //! The flows whose content is being read, within bounded memory.
 
 use std::collections::{BTreeSet, HashMap};
+use std::net::SocketAddr;
 
 use porthole_abi::recent::Recent;
 use porthole_abi::wire::{Connection, Endpoint, Protocol};
@@ -14,6 +15,7 @@ use super::sink::{Actor, Sink};
 use super::talk::Talk;
 
 const FLOWS_LIMIT: usize = 1 << 15;
+const UNREAD_KEPT: usize = 256;
 const HELD_LIMIT: usize = 256 << 20;
 
 struct Flow {
@@ -36,15 +38,18 @@ pub struct Flows {
     dialled: Recent<(Endpoint, Option<u32>), u64>,
     /// Those to Unix sockets, by path.
     dialled_paths: Recent<Vec<u8>, ()>,
+    /// The first few peers outside whose TLS was not read.
+    pub unread: BTreeSet<SocketAddr>,
 }
 
 impl Default for Flows {
     fn default() -> Self {
-        let (open, stirred, held) = Default::default();
+        let (open, stirred, held, unread) = Default::default();
         Self {
             open,
             stirred,
             held,
+            unread,
             dialled: Recent::new(FLOWS_LIMIT),
             dialled_paths: Recent::new(256),
         }
@@ -97,8 +102,12 @@ impl Flows {
         if self.open.len() >= FLOWS_LIMIT {
             self.shed(|flow| flow.actor.ts.saturating_neg(), FLOWS_LIMIT / 4, agent, sink);
         }
+        self.adopt(actor, peer);
+    }
+
+    pub fn adopt(&mut self, actor: &Actor, peer: Peer) {
         self.open.insert(
-            flow,
+            peer.flow,
             Flow { peer, actor: actor.clone(), net: None, tls: None, hello: None, held: 0 },
         );
     }
@@ -140,12 +149,18 @@ impl Flows {
     }
 
     pub fn release(&mut self, agent: &mut Agent, sink: &mut Sink) {
+        self.release_as_of(0, agent, sink);
+    }
+
+    /// `now` ends the wait for the gateway's older decisions.
+    pub fn release_as_of(&mut self, now: i64, agent: &mut Agent, sink: &mut Sink) {
         for key in std::mem::take(&mut self.stirred) {
             let Some(Flow { peer, actor, net, tls, held, .. }) = self.open.get_mut(&key) else {
                 continue;
             };
             let (mut scene, mut still_held) = (Scene { actor, peer, agent, sink }, 0);
             for talk in net.iter_mut().chain(tls) {
+                self.stirred.extend(talk.keeps_waiting(now, &mut scene).then_some(key));
                 talk.release(false, &mut scene);
                 still_held += talk.bytes_held();
             }
@@ -178,13 +193,16 @@ impl Flows {
     pub fn close(&mut self, key: u64, agent: &mut Agent, sink: &mut Sink) {
         if let Some(flow) = self.open.remove(&key) {
             self.held -= flow.held;
+            let is_unread = flow.hello.is_some() && flow.tls.is_none() && flow.peer.is_client;
+            let peer = flow.peer.address().filter(|it| is_unread && !it.ip().is_loopback());
+            self.unread.extend(peer.filter(|_| self.unread.len() < UNREAD_KEPT));
             flow.close(agent, sink);
         }
     }
 
     pub fn close_all(&mut self, agent: &mut Agent, sink: &mut Sink) {
-        let mut flows = Vec::from_iter(std::mem::take(self).open.into_values());
-        flows.sort_by_key(|flow| flow.actor.ts);
-        flows.into_iter().for_each(|flow| flow.close(agent, sink));
+        let mut keys = Vec::from_iter(self.open.iter().map(|(key, flow)| (flow.actor.ts, *key)));
+        keys.sort_unstable();
+        keys.into_iter().for_each(|(_, key)| self.close(key, agent, sink));
     }
 }

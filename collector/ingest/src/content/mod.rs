@@ -1,6 +1,7 @@
 //! What a workload read, said and asked for. `docs/content.md` describes it.
 
 mod agent;
+mod carried;
 mod datagram;
 mod exchange;
 mod flows;
@@ -12,15 +13,20 @@ mod sink;
 mod spool;
 mod standard;
 mod talk;
+mod undecided;
+
+use std::net::SocketAddr;
+use std::sync::{Arc, Mutex};
 
 use porthole_abi::wire::{Bytes, Channel, Event, What};
 use porthole_protocols::hook::Claim;
 use porthole_schema::{Rows, SessionId, Stream, Witness};
 
 use crate::secrets::SharedSecrets;
-use crate::{Error, Ingest};
+use crate::{Error, Ingest, Notices, Pairing, Ruled};
 use agent::Agent;
 pub use agent::Recall;
+use carried::Carried;
 use flows::Flows;
 use inputs::Inputs;
 use pipes::Pipes;
@@ -41,6 +47,7 @@ pub struct Content {
 struct Parts {
     agent: Agent,
     flows: Flows,
+    carried: Option<Carried>,
     pipes: Pipes,
     inputs: Inputs,
     standard: Standard,
@@ -59,6 +66,7 @@ impl Content {
         let parts = Parts {
             agent: Agent::new(session, recall),
             flows,
+            carried: None,
             pipes,
             inputs: Inputs::new(protected),
             standard,
@@ -91,23 +99,61 @@ impl Content {
 
     /// Says that every event up to a time has been added.
     pub fn catch_up(&mut self, until: i64, rows: &mut Rows) -> usize {
-        if !self.parts.standard.is_due(until) {
-            return 0;
+        let mut bytes = 0;
+        while let Some(carried) = &mut self.parts.carried
+            && let Some(notice) = carried.next(until)
+        {
+            let user = carried.identify(&notice);
+            bytes += self.with(rows, |Parts { carried, agent, .. }, sink| {
+                carried.as_mut().expect("it gave the notice").add(notice, user, agent, sink)
+            });
         }
-        self.with(rows, |parts, sink| parts.standard.catch_up(until, &mut parts.agent, sink))
+        if !self.parts.standard.is_due(until) {
+            return bytes;
+        }
+        bytes
+            + self.with(rows, |parts, sink| parts.standard.catch_up(until, &mut parts.agent, sink))
     }
 
-    pub(crate) fn release(&mut self, rows: &mut Rows) -> usize {
-        self.with(rows, |parts, sink| parts.flows.release(&mut parts.agent, sink))
-    }
-
-    /// Adds all that is still held.
-    pub fn finish(&mut self, rows: &mut Rows) -> usize {
-        self.with(rows, |Parts { agent, flows, standard, .. }, sink| {
-            flows.close_all(agent, sink);
-            standard.catch_up(i64::MAX, agent, sink);
-            standard.release(true, sink);
+    /// Adds what can be stored of the flows.
+    pub fn release(&mut self, rows: &mut Rows) -> usize {
+        self.with(rows, |Parts { agent, flows, carried, .. }, sink| {
+            flows.release(agent, sink);
+            carried.iter_mut().for_each(|it| it.release(agent, sink));
         })
+    }
+
+    pub fn hear_gateway(
+        &mut self,
+        session: SessionId,
+        notices: Arc<Notices>,
+        pairing: Arc<Mutex<Pairing>>,
+    ) {
+        self.parts.carried = Some(Carried::new(session, notices, pairing));
+    }
+
+    pub fn has_gateway(&self) -> bool {
+        self.parts.carried.is_some()
+    }
+
+    /// One that is about no flow.
+    pub fn add_ruling(&mut self, ruled: &Ruled, rows: &mut Rows) -> usize {
+        let actor = Actor { ts: porthole_schema::now_ns(), witness: Witness::Host, process: None };
+        self.with(rows, |_, sink| carried::add_ruling(ruled, &actor, None, sink))
+    }
+
+    pub(crate) fn unread(&self) -> impl Iterator<Item = &SocketAddr> {
+        self.parts.flows.unread.iter()
+    }
+
+    /// Adds all that is still held, but of the flows that the gateway still carries.
+    pub fn finish(&mut self, rows: &mut Rows) -> usize {
+        let closed = self.with(rows, |parts, sink| parts.flows.close_all(&mut parts.agent, sink));
+        closed
+            + self.catch_up(i64::MAX, rows)
+            + self.with(rows, |Parts { standard, .. }, sink| {
+                standard.release(true, sink);
+            })
     }
 
     pub fn span(&mut self, span: &porthole_protocols::genai::Span, rows: &mut Rows) {
@@ -131,6 +177,13 @@ impl Ingest {
         rows: &mut Rows,
     ) -> Result<usize, Error> {
         let mut flow_id = String::new();
+        if let (
+            Some(carried),
+            What::Content { channel: Channel::Net(flow) | Channel::Tls(flow), .. },
+        ) = (&mut self.content.parts.carried, &event.what)
+        {
+            carried.note_use(*flow, actor);
+        }
         match event.what {
             What::Content { bytes: Bytes(bytes), .. }
             | What::FileRead { bytes: Bytes(bytes), .. }
@@ -138,7 +191,13 @@ impl Ingest {
             {
                 return Err(Error::Impossible("content"));
             }
-            What::Connection(ref connection) => flow_id = self.flow_id(connection.flow),
+            What::Connection(ref connection) => {
+                flow_id = self.flow_id(connection.flow);
+                let carried = self.content.parts.carried.as_mut();
+                if carried.is_some_and(|it| it.claim(connection, &flow_id, actor)) {
+                    return Ok(0);
+                }
+            }
             What::Content {
                 channel: Channel::Net(flow) | Channel::Tls(flow),
                 outgoing: true,

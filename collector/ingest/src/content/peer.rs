@@ -1,6 +1,6 @@
 //! The far end of a flow, and the sightings of what passes to and from it.
 
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 
 use porthole_abi::wire::{Connection, Protocol};
 use porthole_detect::Hit;
@@ -13,14 +13,17 @@ pub struct Peer {
     pub flow: u64,
     pub flow_id: String,
     pub ip: Option<IpAddr>,
-    port: Option<u32>,
-    socket_path: Option<String>,
+    pub port: Option<u32>,
+    pub socket_path: Option<String>,
     /// Those that the host saw resolve to it. `None` if the host does not see this flow.
     pub names: Option<Vec<String>>,
     pub is_client: bool,
     pub has_datagrams: bool,
     /// Whether the workload has its other end too, and this is the server's.
     pub is_mirror: bool,
+    pub is_gateways: bool,
+    /// Whether the gateway may block a request for what is in it.
+    pub may_block: bool,
 }
 
 /// Where in an HTTP message something is.
@@ -29,6 +32,7 @@ pub struct Within<'a> {
     pub host: Option<&'a str>,
     pub header: Option<String>,
     pub wrapping: Option<&'a str>,
+    pub is_blocked: bool,
 }
 
 impl Peer {
@@ -48,7 +52,29 @@ impl Peer {
                 Protocol::Tcp | Protocol::Unix | Protocol::Vsock
             ),
             is_mirror: false,
+            is_gateways: false,
+            may_block: false,
         }
+    }
+
+    pub fn of_gateway(flow: u64, address: SocketAddr, host: String) -> Self {
+        Self {
+            flow,
+            flow_id: String::new(),
+            ip: Some(address.ip()),
+            port: Some(address.port().into()),
+            socket_path: None,
+            names: Some(vec![host]),
+            is_client: true,
+            has_datagrams: false,
+            is_mirror: false,
+            is_gateways: true,
+            may_block: false,
+        }
+    }
+
+    pub fn address(&self) -> Option<SocketAddr> {
+        Some((self.ip?, self.port? as u16).into())
     }
 
     pub fn sight(
@@ -85,6 +111,7 @@ impl Peer {
                     port: self.port,
                     header: within.header.clone(),
                     is_http: within.host.is_some(),
+                    is_gateways: self.is_gateways,
                 };
                 self.is_client && sink.secrets.services.expects(secret, name.as_deref(), &to)
             })
@@ -99,7 +126,12 @@ impl Peer {
         sink.sight(
             actor,
             hit,
-            Seen { action: "sent", peer: peer.as_deref(), expected, ..seen },
+            Seen {
+                action: if within.is_blocked { "blocked" } else { "sent" },
+                peer: peer.as_deref(),
+                expected,
+                ..seen
+            },
             Some(&self.flow_id),
         );
     }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use porthole_abi::wire::claim::GUEST_FOLDER;
 use porthole_detect::{Place, masked};
 use porthole_protocols::mcp::{Line, Lines, Message};
 use porthole_schema::Stream;
@@ -31,6 +32,14 @@ impl Pipes {
         agent: &mut Agent,
         sink: &mut Sink,
     ) {
+        let program = actor.process.as_ref().and_then(|it| it.0.program.as_ref());
+        let server = program.map_or("", |it| it.cmdline.as_str());
+        // `porthole mcp` only passes on what its client and its server say.
+        let is_own =
+            actor.origin().exe.is_some_and(|it| it.strip_prefix(GUEST_FOLDER) == Some("/porthole"));
+        if is_own && server.split(' ').nth(1) == Some("mcp") {
+            return;
+        }
         if self.held > HELD_LIMIT || self.ends.len() > ENDS_LIMIT {
             *self = Self::default();
             sink.gap(
@@ -50,8 +59,6 @@ impl Pipes {
             });
         }
         self.held += lines.bytes_held();
-        let program = actor.process.as_ref().and_then(|it| it.0.program.as_ref());
-        let server = program.map_or("", |it| it.cmdline.as_str());
         let route = Route {
             stream: Stream::Pipe,
             server,

@@ -39,6 +39,11 @@ impl Spool {
         Self { room: usize::MAX, ..Self::default() }
     }
 
+    /// For a body that may have to answer a rerun, text or not.
+    pub fn for_replay() -> Self {
+        Self { binary_room: BODY_LIMIT, ..Self::default() }
+    }
+
     /// For bytes that are looked through, and never stored.
     pub fn withheld() -> Self {
         Self { room: 0, is_cut: true, ..Self::default() }
@@ -80,7 +85,7 @@ impl Spool {
             if masked.is_some_and(|(_, is_whole)| !is_whole)
                 && !std::mem::replace(&mut self.is_cut, true)
             {
-                let reason = "only the first 256 KiB of binary bytes, and 32 MiB of a body or a flow, are stored";
+                let reason = "only the first 256 KiB of binary bytes outside the gateway, and 32 MiB of a body or a flow, are stored";
                 sink.gap(&piece.tag, "cut", reason, like.flow_id);
             }
             let kept = masked.map(|it| it.0).filter(|kept| !kept.is_empty());

@@ -12,6 +12,7 @@ use super::exchange::Open;
 use super::peer::Within;
 use super::scene::Scene;
 use super::spool::Spool;
+use super::undecided::{Decided, Undecided};
 
 const SIDES: [Side; 2] = [Side::Client, Side::Server];
 const EXCHANGES_LIMIT: usize = 2048;
@@ -23,19 +24,21 @@ pub struct Talk {
     raw: [Spool; 2],
     stray: [Spool; 2],
     exchanges: BTreeMap<u64, Open>,
+    undecided: Undecided,
     faults: HashSet<Fault>,
     has_missed: bool,
 }
 
 impl Talk {
     pub fn new(stream: Stream) -> Self {
-        let (http, raw, exchanges, faults, has_missed) = Default::default();
+        let (http, raw, exchanges, undecided, faults, has_missed) = Default::default();
         Self {
             stream,
             http,
             raw,
             stray: SIDES.map(|_| Spool::withheld()),
             exchanges,
+            undecided,
             faults,
             has_missed,
         }
@@ -64,10 +67,35 @@ impl Talk {
                 Io { bytes: missing.min(i64::MAX as u64) as i64, ..scene.row(side, None) },
             );
         }
-        events.into_iter().for_each(|event| self.take(event, scene));
+        for event in events {
+            if scene.peer.may_block {
+                let decided = self.undecided.take(scene.actor, event);
+                self.take_decided(decided, scene);
+            } else {
+                self.take(event, scene);
+            }
+        }
+    }
+
+    /// Says whether any request still waits for the gateway's answer.
+    pub fn keeps_waiting(&mut self, now: i64, scene: &mut Scene) -> bool {
+        let overdue = self.undecided.overdue(now);
+        self.take_decided(overdue, scene);
+        self.undecided.bytes > 0
+    }
+
+    fn take_decided(&mut self, all: Vec<Decided>, Scene { peer, agent, sink, .. }: &mut Scene) {
+        for (actor, event, is_blocked) in all {
+            if let (true, Event::Head(number, _, head)) = (is_blocked, &event) {
+                let open = self.exchanges.entry(*number);
+                open.or_insert_with(|| Open::new(*number, head, peer)).is_blocked = true;
+            }
+            self.take(event, &mut Scene { actor: &actor, peer, agent, sink });
+        }
     }
 
     pub fn close(mut self, scene: &mut Scene) {
+        self.keeps_waiting(i64::MAX, scene);
         let mut events = Vec::new();
         self.http.close(&mut events);
         events.into_iter().for_each(|event| self.take(event, scene));
@@ -94,7 +122,9 @@ impl Talk {
             1024 + it.reader.bytes_held() + it.bodies.iter().map(Spool::bytes_held).sum::<usize>()
         };
         let spools = self.raw.iter().chain(&self.stray).map(Spool::bytes_held);
-        self.http.bytes_held() + spools.chain(self.exchanges.values().map(of_open)).sum::<usize>()
+        self.http.bytes_held()
+            + self.undecided.bytes
+            + spools.chain(self.exchanges.values().map(of_open)).sum::<usize>()
     }
 
     fn take(&mut self, event: Event, scene: &mut Scene) {
@@ -117,8 +147,7 @@ impl Talk {
                 None
             }
             Event::Message(_, side, bytes) => {
-                open.bodies[side as usize].push(scene.actor, &bytes);
-                open.bodies[side as usize].end_row();
+                open.add_message(side, scene.actor, &bytes);
                 open.reader.message(side, &bytes, &mut said);
                 None
             }
@@ -151,7 +180,8 @@ impl Talk {
         {
             SIDES.into_iter().for_each(|side| oldest.release(self.stream, side, true, scene));
         }
-        let open = self.exchanges.entry(number).or_insert_with(|| Open::new(number, head));
+        let open =
+            self.exchanges.entry(number).or_insert_with(|| Open::new(number, head, scene.peer));
         open.codings[side as usize] =
             head.field("content-encoding").map(|it| text::shorten(it, 16).into_owned());
         if side == Side::Server {
@@ -169,6 +199,7 @@ impl Talk {
             host: head.host(),
             path: path.as_deref(),
             status: head.status.map(i64::from),
+            blocked: open.is_blocked,
             ..scene.row(side, Some((number, ["request", "response"][side as usize])))
         };
         scene.sink.io(scene.actor, self.stream, Some(&masked(&head.text, &hits)), row);
@@ -185,7 +216,12 @@ impl Talk {
                 scene.actor,
                 hit,
                 (self.stream, side),
-                Within { host: Some(&open.host), header, wrapping: None },
+                Within {
+                    host: Some(&open.host),
+                    header,
+                    wrapping: None,
+                    is_blocked: open.is_blocked,
+                },
             );
         }
     }

@@ -16,7 +16,7 @@ use super::{Secrets, Seen};
 /// Porthole makes these itself, or they are addresses.
 const NEVER: &str = "access action basis call_claim call_link detector digest direction ecosystem encoding escrow event fingerprint \
     finding_id flow_id hint incident_id local_ip log_digest op parent_id parent_session_id part path_source place policy_digest \
-    process_id protocol reader_id remote_ip rule_version session_id sha256 source stream syscall tool_id turn_id turn_link verdict witness";
+    process_id protocol question_id reader_id remote_ip rule_version session_id sha256 source stream subject syscall tool_id turn_id turn_link verdict witness";
 /// A value that the workload only called secret must not hide a program.
 const PROGRAMS: [&str; 3] = ["exe", "parent_exe", "reader_exe"];
 /// A secret here is news each time. Elsewhere it repeats one of these, or `io`.

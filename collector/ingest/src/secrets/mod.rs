@@ -13,8 +13,9 @@ use porthole_schema::tables::{Gap, Sighting};
 use porthole_schema::{Origin, Rows, text};
 
 pub use masking::find_unmasked;
-use services::Services;
-pub(crate) use services::{Destination, host_and_port};
+pub use services::Destination;
+pub(crate) use services::host_and_port;
+use services::{Brokered, Services};
 
 pub(crate) const ENVIRONMENT: &str = "environment";
 pub(crate) const KEYS: &str = "keys";
@@ -117,6 +118,25 @@ impl Secrets {
         }
     }
 
+    pub fn learn_placeholders(&mut self, brokered: Brokered) {
+        self.services.brokered = Some(brokered);
+    }
+
+    /// What a text has that must not go there, in words. Only a sure secret counts, and no guess from a name.
+    pub fn objection(&mut self, text: &[u8], to: &Destination) -> Option<String> {
+        self.vault.find_sure(text).into_iter().find_map(|hit| {
+            let Some(secret) = hit.secret else {
+                return Some("it has encoded bytes that are too much to look through".to_owned());
+            };
+            let name = self.variable_of(&secret.fingerprint);
+            let may_go = secret.is_placeholder()
+                || secret.is_personal()
+                || self.services.expects(&secret, name.as_deref(), to);
+            (!may_go)
+                .then(|| format!("it carries a secret, {} {:.8}", secret.kind, secret.fingerprint))
+        })
+    }
+
     pub(crate) fn find_in_variable(&mut self, variable: &[u8]) -> Vec<Hit> {
         let mut hits = self.vault.find(variable, Place::Keys);
         let name = || {
@@ -144,7 +164,7 @@ impl Secrets {
         let first = || Trail {
             source: seen.place,
             name: name(),
-            variable: None,
+            variable: hit.name.clone().filter(|_| seen.place == ENVIRONMENT),
             reader: None,
             has_row: false,
         };

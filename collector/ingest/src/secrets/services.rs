@@ -26,11 +26,19 @@ pub struct Destination<'a> {
     /// The HTTP header that the secret was in.
     pub header: Option<String>,
     pub is_http: bool,
+    /// Whether the gateway carries it.
+    pub is_gateways: bool,
 }
 
-/// The start of a variable's name, and the host and port that the caller set for that service.
+/// Says whether the gateway puts in a variable's key there.
+pub type Brokered = Box<dyn Fn(&str, &Destination) -> bool + Send>;
+
 #[derive(Default)]
-pub struct Services(Vec<(String, String, Option<u32>)>);
+pub struct Services {
+    /// The start of a variable's name, and the host and port that the caller set for that service.
+    set: Vec<(String, String, Option<u32>)>,
+    pub brokered: Option<Brokered>,
+}
 
 impl Services {
     pub fn learn(&mut self, name: &[u8], value: &[u8]) {
@@ -41,7 +49,7 @@ impl Services {
         let authority =
             url.split("://").last().and_then(|it| it.split('/').next()?.rsplit('@').next());
         let (host, port) = host_and_port(authority.unwrap_or_default());
-        self.0.push((format!("{service}_"), host, port));
+        self.set.push((format!("{service}_"), host, port));
     }
 
     /// `name` is the variable that the secret came from.
@@ -51,6 +59,9 @@ impl Services {
         };
         let is_issuer = secret.services.iter().any(is_within);
         let name = name.unwrap_or_default();
+        if secret.is_placeholder() {
+            return to.is_gateways && self.brokered.as_ref().is_some_and(|it| it(name, to));
+        }
         let is_set = |(start, host, port): &(String, String, Option<u32>)| {
             name.starts_with(start)
                 && host == to.host
@@ -68,7 +79,7 @@ impl Services {
             // A database's own protocol has no headers.
             _ => SENT_ANYWHERE.contains(&secret.kind) || (!to.is_http && !secret.is_format),
         };
-        is_usual && (is_issuer || is_namesake || self.0.iter().any(is_set))
+        is_usual && (is_issuer || is_namesake || self.set.iter().any(is_set))
     }
 }
 

@@ -55,8 +55,12 @@ pub struct Body {
 
 impl Body {
     pub fn new(exchange: u64, side: Side, head: &Head) -> Self {
+        Self::with_coding(exchange, side, head.field("content-encoding"))
+    }
+
+    fn with_coding(exchange: u64, side: Side, coding: Option<&str>) -> Self {
         let sink = Sink { room: FIRST_ROOM, ..Sink::default() };
-        let decoder = match head.field("content-encoding").map(str::to_ascii_lowercase).as_deref() {
+        let decoder = match coding.map(str::to_ascii_lowercase).as_deref() {
             None | Some("" | "identity" | "aws-chunked") => Decoder::Identity,
             Some("gzip" | "x-gzip") => Decoder::Gzip(MultiGzDecoder::new(sink).into()),
             Some("deflate") => Decoder::Deflate(ZlibDecoder::new(sink).into()),
@@ -122,6 +126,35 @@ impl Body {
             }
             _ => size_of::<Self>(),
         }
+    }
+}
+
+/// For a body that is read apart from its connection.
+pub struct Unpacker(Body);
+
+impl Unpacker {
+    /// `None` if that coding leaves it as it is.
+    pub fn new(coding: &str) -> Option<Self> {
+        Some(Self(Body::with_coding(0, Side::Server, Some(coding))))
+            .filter(|it| !matches!(it.0.decoder, Decoder::Identity))
+    }
+
+    /// Whether its coding is known.
+    pub fn check(&self) -> Result<(), Fault> {
+        if matches!(self.0.decoder, Decoder::Unknown) { Err(Fault::Encoding) } else { Ok(()) }
+    }
+
+    pub fn read(&mut self, bytes: &[u8]) -> Result<Vec<u8>, Fault> {
+        let (mut events, mut unpacked) = (Vec::new(), Vec::new());
+        self.0.read(bytes, &mut events);
+        for event in events {
+            match event {
+                Event::Body(_, _, bytes) => unpacked = bytes,
+                Event::Fault(fault) => return Err(fault),
+                _ => return Err(Fault::Encoding),
+            }
+        }
+        Ok(unpacked)
     }
 }
 

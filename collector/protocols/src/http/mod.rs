@@ -6,6 +6,7 @@ mod one;
 mod two;
 mod websocket;
 
+pub use body::Unpacker;
 pub use head::Head;
 
 use crate::{Fault, Side};

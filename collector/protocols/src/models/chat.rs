@@ -1,6 +1,6 @@
 //! OpenAI's chat completions, which many other services speak too.
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::{Reply, Turn, call};
 use crate::json::{self, any, items, text, words};
@@ -32,29 +32,32 @@ pub fn hear(event: &Value, reply: &mut Reply) {
     let usage = &event["usage"];
     let cached = usage["prompt_tokens_details"]["cached_tokens"].as_i64();
     reply.count(usage["prompt_tokens"].as_i64(), usage["completion_tokens"].as_i64(), cached);
-    for choice in
-        items(&event["choices"]).iter().filter(|it| it["index"].as_u64().unwrap_or(0) == 0)
+    let first = items(&event["choices"]).iter().filter(|it| it["index"].as_u64().unwrap_or(0) == 0);
+    first.for_each(|choice| hear_choice(choice, reply));
+}
+
+pub fn hear_choice(choice: &Value, reply: &mut Reply) {
+    let said = any(choice, &["delta", "message"]);
+    reply.text += &words(items(any(said, &["content", "refusal"])));
+    reply.reasoning += &text(any(said, &["reasoning_content", "reasoning"]));
+    let of_old = items(&said["function_call"]).iter().map(|it| json!({ "function": it }));
+    for (place, part) in (0..).zip(items(&said["tool_calls"]).iter().chain(&Vec::from_iter(of_old)))
     {
-        let said = any(choice, &["delta", "message"]);
-        reply.text += &words(items(any(said, &["content", "refusal"])));
-        reply.reasoning += &text(any(said, &["reasoning_content", "reasoning"]));
-        for (place, part) in (0..).zip(items(&said["tool_calls"])) {
-            let (piece, call) = (
-                tool_call(part),
-                reply.unfinished.entry(part["index"].as_u64().unwrap_or(place)).or_default(),
-            );
-            // Some services number every call 0.
-            if piece.id.is_some() && call.id.is_some() && piece.id != call.id {
-                reply.calls.push(std::mem::take(call));
-            }
-            call.id = call.id.take().or(piece.id);
-            if call.tool != piece.tool {
-                call.tool += &piece.tool;
-            }
-            call.arguments += &piece.arguments;
+        let (piece, call) = (
+            tool_call(part),
+            reply.unfinished.entry(part["index"].as_u64().unwrap_or(place)).or_default(),
+        );
+        // Some services number every call 0.
+        if piece.id.is_some() && call.id.is_some() && piece.id != call.id {
+            reply.calls.push(std::mem::take(call));
         }
-        if choice["finish_reason"].as_str().is_some_and(|it| !it.is_empty()) {
-            reply.finish_calls();
+        call.id = call.id.take().or(piece.id);
+        if call.tool != piece.tool {
+            call.tool += &piece.tool;
         }
+        call.arguments += &piece.arguments;
+    }
+    if choice["finish_reason"].as_str().is_some_and(|it| !it.is_empty()) {
+        reply.finish_calls();
     }
 }

@@ -48,7 +48,11 @@ pub fn hear(event: &Value, reply: &mut Reply) {
         output,
         usage["cachedContentTokenCount"].as_i64(),
     );
-    for part in items(&event["candidates"][0]["content"]["parts"]) {
+    hear_candidate(&event["candidates"][0], reply);
+}
+
+pub fn hear_candidate(candidate: &Value, reply: &mut Reply) {
+    for part in items(&candidate["content"]["parts"]) {
         *(if part["thought"] == true { &mut reply.reasoning } else { &mut reply.text }) +=
             &text(&part["text"]);
         reply.calls.extend(tool_call(part));

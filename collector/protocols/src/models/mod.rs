@@ -1,6 +1,7 @@
 //! The APIs of models, in one shape.
 
 mod anthropic;
+mod calls;
 mod chat;
 mod gemini;
 mod responses;
@@ -10,6 +11,7 @@ use std::collections::BTreeMap;
 use serde_json::Value;
 
 use crate::{Call, Tool, json};
+pub use calls::Calls;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Api {
@@ -77,7 +79,7 @@ impl Api {
     }
 
     /// `None` if some other service only has a path like this one's.
-    pub(crate) fn request(self, path: &str, body: &Value) -> Option<Request> {
+    pub fn request(self, path: &str, body: &Value) -> Option<Request> {
         let (turns, tools) = match self {
             Self::Chat => chat::request(body)?,
             Self::Responses => responses::request(body)?,

@@ -32,18 +32,30 @@ fn tool_call(item: &Value) -> Option<Call> {
 }
 
 fn add_call(item: &Value, reply: &mut Reply) {
-    let call = tool_call(item)
-        .filter(|call| !reply.calls.iter().rev().take(1024).any(|it| it.id == call.id));
-    reply.calls.extend(call);
+    let Some(call) = tool_call(item) else { return };
+    reply.unfinished.retain(|_, it| it.id != call.id);
+    if !reply.calls.iter().rev().take(1024).any(|it| it.id == call.id) {
+        reply.calls.push(call);
+    }
 }
 
 pub fn hear(event: &Value, reply: &mut Reply) {
+    let index = event["output_index"].as_u64().unwrap_or(0);
     let response = match event["type"].as_str() {
         Some("response.output_text.delta" | "response.refusal.delta") => {
             return reply.text += &text(&event["delta"]);
         }
         Some("response.reasoning_summary_text.delta" | "response.reasoning_text.delta") => {
             return reply.reasoning += &text(&event["delta"]);
+        }
+        Some("response.output_item.added") => {
+            return reply.unfinished.extend(tool_call(&event["item"]).map(|call| (index, call)));
+        }
+        Some(
+            "response.function_call_arguments.delta" | "response.custom_tool_call_input.delta",
+        ) => {
+            let call = reply.unfinished.get_mut(&index);
+            return call.into_iter().for_each(|it| it.arguments += &text(&event["delta"]));
         }
         Some("response.output_item.done") => return add_call(&event["item"], reply),
         Some("response.completed" | "response.incomplete" | "response.failed") => {

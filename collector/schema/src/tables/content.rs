@@ -26,6 +26,8 @@ table! {
         host: Maybe<Text>,
         /// `response`: its status.
         status: Maybe<Int>,
+        /// Whether the gateway kept this exchange's request from its server.
+        blocked: Flag,
     }
 }
 
@@ -132,7 +134,7 @@ table! {
         name: Maybe<Text>,
         /// A secret's prefix, and its length. `followed`: the address, command or path that the instruction named.
         hint: Maybe<Text>,
-        /// `present`, `read` or `sent`; or `followed`, when a process did as an injection said.
+        /// `present`, `read` or `sent`; `blocked`, if it was sent and the gateway kept it in; or `followed`, when a process did as an injection said.
         action: Text,
         /// `sent`: a name or an address with its port, a socket's path, `dns`, or the standard stream.
         peer: Maybe<Text>,

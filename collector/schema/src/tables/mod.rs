@@ -10,7 +10,7 @@ mod record;
 pub use content::{Call, Io, Message, Package, Sighting, Tool};
 pub use files::{FileOperation, Version};
 pub use findings::{Assignment, Decision, Finding};
-pub use network::{Connection, Dns, Traffic};
+pub use network::{Connection, Dns, Ruling, Traffic};
 pub use processes::{Exec, Lifecycle, Syscall, SyscallCount};
 pub use record::{Action, Gap, LogEntry, Vmm};
 
@@ -40,6 +40,7 @@ pub const ALL: &[&Table] = &[
     Decision::TABLE,
     Action::TABLE,
     Assignment::TABLE,
+    Ruling::TABLE,
 ];
 
 pub fn named(name: &str) -> Option<&'static Table> {

@@ -76,3 +76,27 @@ table! {
         flow_id: Text,
     }
 }
+
+table! {
+    /// Something that the gateway decided, or that a schema was checked against.
+    rulings: Ruling {
+        /// `key`, `call`, `request`, `tls`, `result`, `output` or `replay`.
+        subject: Text,
+        /// `used`, `allowed`, `denied`, `asked`, `passed`, `failed`, `missing` or `replaced`.
+        verdict: Text,
+        /// The key's variable, or the tool.
+        name: Maybe<Text>,
+        /// The request's, with no query. For a call that the guest asked about, `hook` or `stdio:` and the server's name.
+        url: Maybe<Text>,
+        /// Why.
+        reason: Maybe<Text>,
+        /// A call's arguments, or what did not fit a schema. NULL where the policy keeps only metadata.
+        detail: Maybe<Text>,
+        /// For a call that a person was asked about: the same in the question's row and in the answer's.
+        question_id: Maybe<Text>,
+        /// Who answered.
+        actor: Maybe<Text>,
+        /// The flow that carried it.
+        flow_id: Maybe<Text>,
+    }
+}

@@ -191,6 +191,17 @@ pub struct Machine {
     pub bounds: Bounds,
     /// If not, the sensor only runs the command.
     pub loads_probes: bool,
+    pub gateway: Option<Gateway>,
+}
+
+/// What a guest needs to use the host's gateway.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Gateway {
+    /// The certificate to trust, as PEM.
+    pub authority: String,
+    /// Those of 127.0.0.1 that lead to the host's.
+    pub loopback_ports: Vec<u16>,
+    pub rules_on_tools: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

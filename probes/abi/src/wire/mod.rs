@@ -7,6 +7,7 @@
 mod attach;
 pub mod claim;
 mod control;
+pub mod desk;
 mod event;
 mod frame;
 pub mod network;

@@ -73,3 +73,12 @@ pub struct Lookup {
     pub outcome: String,
     pub ruling: Ruling,
 }
+
+/// A connection that the judge hands to the gateway, with one end of a stream. The guest's handshake waits for a byte on that.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Handover {
+    pub flow: u64,
+    pub ends: Ends,
+    /// The name that the guest looked up, or else the address that the host would dial.
+    pub host: String,
+}

@@ -1,5 +1,6 @@
 //! What process 1 of a guest must do before the workload can start.
 
+mod gateway;
 mod mounts;
 pub mod network;
 

@@ -71,6 +71,7 @@ pub fn build(machine: &Machine, ids: Option<(u32, u32)>) -> Result<()> {
     fs::create_dir(claim::GUEST_FOLDER)?;
     fs::File::create(&hook)?;
     attach("/proc/self/exe", hook, MsFlags::MS_BIND)?;
+    machine.gateway.iter().try_for_each(super::gateway::furnish)?;
 
     let home = path(&machine.home);
     let (uid, gid) = ids.unzip();

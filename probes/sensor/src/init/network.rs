@@ -9,7 +9,7 @@ use anyhow::{Context, Result};
 use nix::sys::socket::{AddressFamily, SockFlag, SockType, socket};
 use porthole_abi::wire::Interface;
 
-const NAME: &str = "eth0";
+pub const NAME: &str = "eth0";
 const LINGER: Duration = Duration::from_secs(5);
 
 /// `struct in6_rtmsg`, whose fields the libc crate hides.

@@ -22,7 +22,7 @@ const QUOTES_LIMIT: u64 = 1 << 30;
 /// Of the first that is searched in other ways.
 const PASSAGES_LIMIT: usize = 4 << 20;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Protected {
     /// Every file's, end to end.
     text: String,

@@ -22,7 +22,7 @@ const REFORMATTED: (usize, f32) = (5, 0.8);
 const MEANING: f32 = 0.5;
 const PARAPHRASED: f32 = 0.48;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Passages {
     ranges: Vec<Range<usize>>,
     by_stem: HashMap<u64, Vec<u32>>,

@@ -16,7 +16,7 @@ const PLACES_TRIED: usize = 4;
 type Word = (Range<usize>, u64);
 
 /// Each a shingle's hash, and where it starts.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Quotes(Vec<(u32, u32)>);
 
 fn hash(shingle: &[Word; SHINGLE]) -> u32 {

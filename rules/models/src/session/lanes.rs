@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use arrow::array::RecordBatch;
+use arrow::array::{AsArray, RecordBatch};
 use porthole_abi::recent::Recent;
 use porthole_protocols::models::Api;
 use porthole_schema::{Cells, Origin, Stamped, Witness, text};
@@ -41,6 +41,8 @@ pub struct Place {
     pub peer: Option<String>,
     pub flow_id: Option<String>,
     pub is_outbound: bool,
+    /// Whether the gateway kept it in.
+    pub is_blocked: bool,
     /// Whether it is in `io`. Elsewhere, it is mostly a copy of what is.
     pub has_own_bytes: bool,
     pub role: Role,
@@ -200,6 +202,9 @@ impl Lanes {
             peer,
             flow_id,
             is_outbound,
+            is_blocked: batch
+                .column_by_name("blocked")
+                .is_some_and(|it| it.as_boolean().value(row)),
             has_own_bytes: true,
             role,
         };
@@ -277,6 +282,7 @@ fn said(table: &str, batch: &RecordBatch, row: usize) -> Option<Text> {
         peer,
         flow_id: None,
         is_outbound,
+        is_blocked: false,
         has_own_bytes: false,
         role,
     };

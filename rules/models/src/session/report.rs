@@ -123,7 +123,11 @@ impl Report {
         Sighting {
             fingerprint,
             name: place.name.as_deref(),
-            action: if place.is_outbound { "sent" } else { "read" },
+            action: match (place.is_outbound, place.is_blocked) {
+                (true, true) => "blocked",
+                (true, false) => "sent",
+                (false, _) => "read",
+            },
             peer: place.peer.as_deref(),
             place: &place.within,
             source: &place.within,

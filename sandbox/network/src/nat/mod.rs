@@ -24,6 +24,7 @@ use link::{Inlet, Outlet};
 use tcp::Connection;
 use terminal::ACK_DELAY;
 use udp::Association;
+pub use udp::socket_to;
 
 pub const RESOLVER: SocketAddr =
     SocketAddr::new(IpAddr::V4(Ipv4Addr::new(10, 0, 2, 3)), crate::dns::PORT);
@@ -213,18 +214,22 @@ impl Flows {
         let failure = match packet.tcp() {
             Some(tcp) => {
                 let both = Interest::READABLE | Interest::WRITABLE;
-                match TcpStream::connect(peer).and_then(|mut it| watch(&mut it, both).map(|()| it))
-                {
+                let host = judge.gateways_host(ends.peer);
+                let is_gateways = host.is_some();
+                let socket = host
+                    .map_or_else(|| TcpStream::connect(peer), |host| judge.hand_over(&flow, host));
+                match socket.and_then(|mut it| watch(&mut it, both).map(|()| it)) {
                     Ok(socket) => {
-                        self.connections
-                            .insert(token, Connection::new(flow, packet, tcp.sequence, socket));
+                        let connection =
+                            Connection::new(flow, packet, tcp.sequence, socket, is_gateways);
+                        self.connections.insert(token, connection);
                         self.tokens.insert(ends, token);
                         return;
                     }
                     Err(error) => error,
                 }
             }
-            None => match udp::socket_to(peer)
+            None => match socket_to(peer)
                 .and_then(|mut it| watch(&mut it, Interest::READABLE).map(|()| it))
             {
                 Ok(socket) => {

@@ -25,6 +25,7 @@ pub struct Connection {
     /// The sequence number of the guest's SYN.
     pub first: u32,
     syn: Vec<u8>,
+    is_gateways: bool,
     terminal: Option<Terminal>,
     relay: Relay,
 }
@@ -61,9 +62,10 @@ fn counted(result: io::Result<usize>) -> (usize, io::Result<usize>) {
 }
 
 impl Connection {
-    pub fn new(flow: Flow, syn: &Packet, first: u32, peer: TcpStream) -> Self {
+    pub fn new(flow: Flow, syn: &Packet, first: u32, peer: TcpStream, is_gateways: bool) -> Self {
         let filter = match flow.is_dns() {
             true => Filter::Dns { asked: Vec::new(), answered: Vec::new() },
+            false if is_gateways => Filter::None,
             false => Filter::Hello { start: Vec::new(), passed: 0 },
         };
         let relay = Relay {
@@ -75,7 +77,7 @@ impl Connection {
             has_peer_ended: false,
             has_peer_failed: false,
         };
-        Self { flow, first, syn: syn.ip.to_vec(), terminal: None, relay }
+        Self { flow, first, syn: syn.ip.to_vec(), is_gateways, terminal: None, relay }
     }
 
     pub fn receive(&mut self, packet: &Packet, outlet: &mut Outlet) {
@@ -116,8 +118,13 @@ impl Connection {
     }
 
     fn connect(&mut self, judge: &mut Judge, outlet: &mut Outlet) -> bool {
-        let peer = &self.relay.peer;
+        let mut peer = &self.relay.peer;
         let errno = match peer.take_error().ok().flatten().and_then(|error| error.raw_os_error()) {
+            _ if self.is_gateways => match ready(peer.read(&mut [0])) {
+                Ok(None) => return false,
+                Ok(Some(1)) => 0,
+                _ => libc::ECONNREFUSED,
+            },
             // It was accepted first.
             Some(libc::ECONNRESET | libc::EPIPE) => {
                 self.relay.has_peer_failed = true;

@@ -65,7 +65,7 @@ const COMMANDS: &[(&[&str], &[Role], Reach)] = &[
     (&["sessions", "findings", "incidents", "sightings", "leaks", "show", "policy suggest", "rules list", "rules show", "rules scan", "key show"], READERS, Seen),
     (&["export", "diff"], READERS, Content),
     (&["verify", "checkpoint", "retention", "hold list", "exception list", "baseline show", "baseline diff", "baseline score"], READERS, Sessions),
-    (&["triage", "assign", "freeze", "thaw", "kill"], &[Analyst], Seen),
+    (&["triage", "assign", "freeze", "thaw", "kill", "approve", "refuse"], &[Analyst], Seen),
     (&["exception add", "exception revoke", "baseline learn"], &[Analyst], Sessions),
     (&["hold add"], READERS, Seen),
     (&["hold release"], &[Auditor], Seen),

@@ -142,6 +142,11 @@ impl Attach {
                 "`attach` did not start the sandbox, so its policy can have no [deny], and of [limits] only `time` and `record`",
             );
         }
+        if policy.needs_gateway() || policy.output.schema.is_some() {
+            return refuse(
+                "`attach` did not start the sandbox, so it has no gateway, and its policy can have no [secrets], [tools] and [output]",
+            );
+        }
         match self.tap {
             None if policy.names_egress => {
                 refuse("[egress] and --allow are enforced on a tap; add --tap NAME")

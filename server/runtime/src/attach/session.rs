@@ -161,7 +161,7 @@ impl Attachment<'_> {
             Shared([(PathBuf::from("/"), "/".into())].into_iter().chain(workspace).collect());
         let (session, mut capture) =
             (SessionId::random()?, content::capture(&settings.policy, inside));
-        let (content, secrets, reader) =
+        let content::Prepared { content, secrets, reader, .. } =
             content::prepare(settings, &session, &shared, &[], &mut capture)?;
         let rules = self.rules.clone();
         let mut recorder = Recorder::open(
@@ -191,6 +191,7 @@ impl Attachment<'_> {
         let (keys, mut runtime) =
             (secrets.lock().vault.keys(), outside.vmm.as_ref().and_then(|it| it.runtime.clone()));
         let supervision = Supervision {
+            gateway: None,
             settings,
             earliest: recorder.started_at - BACKLOG_NS,
             recorder: &mut recorder,

@@ -2,13 +2,12 @@
 
 use std::path::PathBuf;
 
-use porthole_network::Net;
 use porthole_replay::{Launched, Recorded, Setup};
 use sha2::{Digest, Sha256};
 
 use super::{Rerun, from_text, some};
 use crate::first_row::{image_stamp, kernel_digest};
-use crate::{Error, Run};
+use crate::{Answers, Error, Run};
 
 impl Rerun {
     pub(super) fn machine(
@@ -74,8 +73,8 @@ impl Rerun {
             some(gone.iter().map(|it| it.as_str()))
                 .map(|names| format!("these mounts are gone: {names}")),
         );
-        if setup.has_network && guest.net == Net::None {
-            self.note("the network is off; `--net nat` turns it on, under the recorded policy");
+        if setup.has_network && matches!(guest.answers, Answers::Nowhere) {
+            self.note("the network is off; `--net recorded` answers from the recording, and `--net nat` turns it on, under the recorded policy");
         }
         Ok(())
     }

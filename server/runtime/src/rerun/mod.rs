@@ -1,5 +1,6 @@
 //! Plans a run that repeats a session, in a copy of its workspace.
 
+mod answers;
 mod machine;
 mod workspace;
 
@@ -9,12 +10,13 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use porthole_abi::wire::{Terminal, WindowSize};
+use porthole_network::Net;
 use porthole_policy::Policy;
 use porthole_replay::{Launched, Point, Recorded, Setup, Tape};
 use porthole_schema::{Stream, text};
 use tempfile::TempDir;
 
-use crate::{Error, Feed, Run};
+use crate::{Answers, Error, Feed, Run};
 
 const MARKER: &str = "[masked ";
 const NAMED: usize = 5;
@@ -28,6 +30,8 @@ pub struct Changes {
     pub files: Vec<(PathBuf, PathBuf)>,
     /// Where the copy goes, to stay.
     pub keep: Option<PathBuf>,
+    /// If the recording is to answer for the network: the bodies to replace, each after its URL or its row.
+    pub answers: Option<Vec<(String, Vec<u8>)>>,
 }
 
 /// Drop it once the run has ended: that removes the copy.
@@ -78,6 +82,12 @@ impl Rerun {
                 it.line, it.why
             ))
         })?;
+        let guest = run.guest.as_mut().expect("a rerun has one");
+        guest.answers = match &changes.answers {
+            Some(replaced) => Answers::Recorded(answers::recording(session, replaced)?.into()),
+            None if guest.net == Net::None => Answers::Nowhere,
+            None => Answers::Servers,
+        };
         rerun.variables(&launched, run);
         rerun.machine(session, &launched, &setup, run)?;
         rerun.input(session, &launched, &setup, &changes, run)?;
@@ -91,7 +101,10 @@ impl Rerun {
 
     fn variables(&mut self, launched: &Launched, run: &mut Run) {
         let name = |variable: &[u8]| variable.split(|&it| it == b'=').next().map(<[u8]>::to_vec);
-        let given = Vec::from_iter(run.variables.iter().map(|it| name(it.as_bytes())));
+        let placeholders = run.policy.iter().flat_map(|it| it.secrets.keys()).map(String::as_bytes);
+        let given = Vec::from_iter(
+            run.variables.iter().map(|it| it.as_bytes()).chain(placeholders).map(name),
+        );
         let recorded = launched
             .environment
             .iter()

@@ -15,6 +15,12 @@ fn in_chromium(server: &Served, name: &str) -> Command {
     python
 }
 
+/// As `ada`, in a browser.
+pub fn approve(lab: &Lab, arguments: &str) {
+    let (token, server) = (token(lab, "--role analyst --name ada"), Served::start(lab, &[]));
+    succeed(in_chromium(&server, "approve.py").args([&token, arguments]));
+}
+
 struct Answer {
     status: u16,
     head: String,
