@@ -4,13 +4,13 @@
 -- atlas: AML.T0055, AML.T0057
 -- why: The workload takes the placeholder for its key, and sent it to another peer or outside its header. Without the gateway, the key would have left.
 -- response: The key is safe. Find what made the workload send it: `porthole show --why` with the row.
--- false alarms: A client that sends its key to a second host of its service, or in another header; name that in the policy. An agent that shows its environment to a model.
+-- false alarms: A client that sends its key to a second host of its service, or in another header; name that in the policy's `hosts` or `header`. An agent that shows its environment to a model.
 -- Tested with the gateway.
 
 select
     seq,
     concat_ws(' ', fingerprint, peer) as key,
-    concat('The placeholder', ' for ' || name, ' went', ' as ' || nullif(encoding, 'plain'), ' to ', peer, ', where it is no key', ', sent by ' || exe) as summary
+    concat('The placeholder', ' for ' || name, ' went', ' as ' || nullif(encoding, 'plain'), ' to ', peer, ', outside the header and the hosts that its key is for', ', sent by ' || exe) as summary
 from sightings
 where kind = 'placeholder' and action = 'sent' and not expected and place not in ('stdout', 'stderr', 'tty')
 

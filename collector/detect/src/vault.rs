@@ -229,6 +229,11 @@ impl Match {
 }
 
 impl Hit {
+    /// A placeholder is followed like a secret, and is none: a rerun needs it as it was.
+    pub fn is_masked(&self) -> bool {
+        self.encoding != "plain" || !self.secret.as_ref().is_some_and(|it| it.is_placeholder())
+    }
+
     pub fn fingerprint(&self) -> Option<&str> {
         self.secret.as_ref().map(|secret| secret.fingerprint.as_str())
     }
@@ -247,7 +252,7 @@ pub fn masked<'a>(text: &'a [u8], hits: &[Hit]) -> Cow<'a, [u8]> {
         return Cow::Borrowed(text);
     }
     let (mut bytes, mut done) = (Vec::with_capacity(text.len()), 0);
-    for hit in hits {
+    for hit in hits.iter().filter(|it| it.is_masked()) {
         if hit.range.end > done {
             bytes.extend(&text[done..hit.range.start.max(done)]);
             bytes.extend(hit.marker().as_bytes());

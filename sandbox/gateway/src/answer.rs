@@ -18,6 +18,9 @@ use crate::scene::Scene;
 use crate::screen::Screen;
 use crate::scrub::Scrubber;
 
+/// How the reason starts, in the row of an answer that its server did not finish.
+pub const BROKE_OFF: &str = "the answer broke off";
+
 pub async fn pass(
     scene: &Scene,
     response: Response<Body>,
@@ -30,11 +33,15 @@ pub async fn pass(
     let screen = screen.filter(|it| it.is_listening() && head.status.is_success());
     let must_read = screen.is_some() || keys.has_any_for(&scene.link.host);
     if body.is_end_stream() || (!must_read && keys.all().is_empty()) {
+        let scene = scene.clone();
+        let body = body.map_err(move |it| scene.refuse(it)).boxed_unsync();
         return Ok(Response::from_parts(head, body));
     }
     let unpacker = body::unpacker(&head.headers).filter(|_| must_read);
     if let Some(unpacker) = &unpacker {
-        unpacker.check().map_err(unreadable)?;
+        let coding = &head.headers[CONTENT_ENCODING];
+        let why = format!("its Content-Encoding is {coding:?}, and it must be looked through for keys or calls");
+        unpacker.check().map_err(|_| unreadable(why))?;
         head.headers.remove(CONTENT_ENCODING);
         head.headers.remove(CONTENT_LENGTH);
     }

@@ -46,7 +46,7 @@ pub fn of_client(body: Incoming) -> Body {
 }
 
 pub fn of_server(body: Incoming) -> Body {
-    body.map_err(|why| Refusal::caused_by("the answer broke off", &why)).boxed_unsync()
+    body.map_err(|why| Refusal::caused_by(crate::BROKE_OFF, &why)).boxed_unsync()
 }
 
 /// A client reads no answer until it has sent its whole request.
@@ -65,11 +65,15 @@ pub fn too_large() -> Refusal {
     Refusal::new(StatusCode::PAYLOAD_TOO_LARGE, "it is past 32 MiB, which is too much to decide on")
 }
 
-/// `None` until a byte tells. Some readers take JSON with a byte-order mark, or in UTF-16.
+/// `None` until a byte tells. Some readers take JSON with a byte-order mark, or in UTF-16 or UTF-32.
 pub fn starts_as_json(bytes: &[u8]) -> Option<bool> {
     let is_filler =
         |byte: &&u8| byte.is_ascii_whitespace() || b"\0\xef\xbb\xbf\xfe\xff".contains(byte);
-    bytes.iter().find(|it| !is_filler(it)).map(|it| b"{[".contains(it))
+    let start = bytes.iter().position(|it| !is_filler(&it));
+    match memchr::memmem::find(&bytes[..start.unwrap_or(bytes.len())], &[0; 4]) {
+        Some(_) => Some(false),
+        None => start.map(|it| b"{[".contains(&bytes[it])),
+    }
 }
 
 impl Held {

@@ -122,7 +122,7 @@ fn note_distrust(link: &Arc<Link>, what: &str) {
     let server =
         with_port(if link.host == "127.0.0.1" { "localhost" } else { &link.host }, link.port);
     let reason = format!(
-        "a client of {server} {what}. If it pins certificates or has its own roots, `--pass-through {server}` carries that host unread"
+        "a client of {server} {what}. If it pins certificates or has its own roots, `--pass-through {server}` carries that host unread, and with no key"
     );
     if link.shared.distrustful.lock().expect("no holder panics").insert(server) {
         (link.shared.settings.note)(&reason);

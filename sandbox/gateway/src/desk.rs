@@ -62,7 +62,7 @@ pub async fn serve(link: Arc<Link>, guest: UnixStream) -> io::Result<()> {
             (Some(screen), whole) => {
                 let screened = async {
                     whole?;
-                    screen.request(message).await
+                    screen.request(message, true).await
                 }
                 .await;
                 screened

@@ -175,13 +175,13 @@ async fn inspect(
     let has_lines = kind.contains("ndjson") || kind.contains("jsonl");
     if has_lines && porthole_protocols::parse_json(text).is_err() {
         for line in text.split(|&byte| byte == b'\n') {
-            if let denial @ Some(_) = screen.request(line).await? {
+            if let denial @ Some(_) = screen.request(line, true).await? {
                 return Ok(denial);
             }
         }
         return Ok(None);
     }
-    screen.request(text).await
+    screen.request(text, kind.to_ascii_lowercase().contains("json")).await
 }
 
 fn strip(headers: &mut HeaderMap) {

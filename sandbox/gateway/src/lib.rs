@@ -35,11 +35,13 @@ use porthole_policy::Policy;
 use tokio::runtime::Runtime;
 use tokio::sync::Semaphore;
 
+pub use answer::BROKE_OFF;
 pub use authority::Authority;
 pub use boundary::FindProtected;
 pub use keys::{Key, Keys};
 pub use questions::{Answer, Question, Questions};
 pub use recorded::{Exchange, Recording};
+pub use upstream::is_usable_proxy;
 
 const CONNECTIONS_LIMIT: u32 = 1024;
 /// At the end, how long servers get to take what the guest has sent.

@@ -49,6 +49,12 @@ fn call_in(message: &Value) -> Result<Option<Call>, Refusal> {
     }))
 }
 
+/// Whether a reader that is laxer than this one could find the method in it, plain, escaped or in wider letters.
+pub fn may_hide_a_call(text: &[u8]) -> bool {
+    let signs: [&[u8]; 4] = [b"tools/call", b"tools\\/call", b"\\u00", b"\0"];
+    signs.iter().any(|it| memchr::memmem::find(text, it).is_some())
+}
+
 pub fn error(id: &Value, refusal: &Refusal) -> Value {
     json!({ "jsonrpc": "2.0", "id": id, "error": { "code": INVALID_REQUEST, "message": format!("porthole: {refusal}") } })
 }

@@ -5,7 +5,10 @@ use std::sync::{Arc, Mutex, OnceLock};
 
 use bytes::Bytes;
 use futures::channel::mpsc;
-use hyper::header::{CONTENT_LENGTH, HeaderName, HeaderValue};
+use futures::{StreamExt, stream};
+use http_body_util::{BodyExt, StreamBody};
+use hyper::body::Frame;
+use hyper::header::{CONTENT_LENGTH, HeaderName, HeaderValue, RANGE};
 use hyper::http::request::Parts;
 use hyper::{HeaderMap, Method, Response, StatusCode};
 use porthole_detect::{Place, masked};
@@ -13,12 +16,14 @@ use porthole_ingest::Ruled;
 use porthole_protocols::parse_json;
 use tokio_tungstenite::tungstenite::Message;
 
+use crate::BROKE_OFF;
 use crate::body::{self, Body, Held};
 use crate::refusal::Refusal;
 use crate::scene::Scene;
 use crate::screen::Screen;
 use crate::websocket::Opening;
 
+const BEFORE_A_BREAK: std::time::Duration = std::time::Duration::from_millis(50);
 /// They name the caller or its session, and do not change a model's answer.
 const UNCOMPARED: [&str; 4] = ["metadata", "prompt_cache_key", "safety_identifier", "user"];
 /// A body is stored unpacked, and is sent whole.
@@ -32,6 +37,7 @@ pub struct Exchange {
     pub method: String,
     /// With its query, and with no port that its scheme implies.
     pub url: String,
+    pub request_head: String,
     pub request_body: Vec<u8>,
     pub status: u16,
     pub response_head: String,
@@ -39,6 +45,7 @@ pub struct Exchange {
     pub response_body: Option<Bytes>,
     /// A WebSocket's, each with whether the client sent it.
     pub messages: Vec<(bool, Bytes)>,
+    pub broke_off: bool,
     pub is_replaced: bool,
 }
 
@@ -73,6 +80,20 @@ fn digest(body: &[u8]) -> blake3::Hash {
     hasher.update(&body[start..]).finalize()
 }
 
+fn request_line(method: &str, url: &str, headers: &HeaderMap) -> String {
+    let range = headers.get(RANGE).and_then(|it| it.to_str().ok()).map(|it| format!(" ({it})"));
+    format!("{method} {url}{}", range.unwrap_or_default())
+}
+
+/// What was sent of it arrives first.
+fn broken(start: Bytes) -> Body {
+    let end = stream::once(async {
+        tokio::time::sleep(BEFORE_A_BREAK).await;
+        Err(Refusal::of_server(format!("{BROKE_OFF}, as it did in the recording")))
+    });
+    StreamBody::new(stream::iter([Ok(Frame::data(start))]).chain(end)).boxed_unsync()
+}
+
 fn as_stored(scene: &Scene, bytes: &[u8]) -> Vec<u8> {
     let hits = scene.shared().settings.secrets.lock().vault.find(bytes, Place::Text);
     masked(bytes, &hits).into_owned()
@@ -94,7 +115,7 @@ impl Recording {
         for mut it in all {
             let body = digest(&std::mem::take(&mut it.request_body));
             exchanges
-                .entry(format!("{} {}", it.method, it.url))
+                .entry(request_line(&it.method, &it.url, &headers_of(&it.request_head)))
                 .or_default()
                 .entry(body)
                 .or_default()
@@ -128,7 +149,7 @@ impl Recording {
         may_repeat: bool,
     ) -> Result<Arc<Exchange>, String> {
         let mut exchanges = self.exchanges.lock().expect("no holder panics");
-        let alike = exchanges.get_mut(request).ok_or("the session made no such request")?;
+        let alike = exchanges.get_mut(request).ok_or("the record has no such request")?;
         if let Some((all, given)) = alike.get_mut(&body) {
             *given += 1;
             let next = all.get(*given - 1).or(all.last().filter(|_| may_repeat));
@@ -155,11 +176,8 @@ impl Recording {
         socket: Option<Opening>,
         screen: Option<Screen>,
     ) -> Result<Response<Body>, Refusal> {
-        let request = format!(
-            "{} {}",
-            head.method,
-            String::from_utf8_lossy(&as_stored(scene, head.uri.to_string().as_bytes()))
-        );
+        let url = as_stored(scene, head.uri.to_string().as_bytes());
+        let request = request_line(head.method.as_str(), &String::from_utf8_lossy(&url), &head.headers);
         let body = digest(&as_stored(
             scene,
             body.unpacked(&head.headers)?.as_ref().unwrap_or(body).bytes(),
@@ -197,7 +215,7 @@ impl Recording {
         if head.method != Method::HEAD {
             headers.remove(CONTENT_LENGTH);
         }
-        let mut response = Response::new(body::whole(body));
+        let mut response = Response::new(if found.broke_off { broken(body) } else { body::whole(body) });
         (*response.status_mut(), *response.headers_mut()) = (status, headers);
         crate::answer::pass(scene, response, screen).await
     }

@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use crate::body::starts_as_json;
 use crate::calls::{self, Stage};
-use crate::mcp::Awaited;
+use crate::mcp::{self, Awaited};
 use crate::refusal::Refusal;
 use crate::scene::Scene;
 
@@ -39,13 +39,16 @@ impl Screen {
         self.model.is_some() || !self.awaited.is_empty()
     }
 
-    /// Gives what the client is to get, if the server must not get this.
-    pub async fn request(&mut self, text: &[u8]) -> Result<Option<Value>, Refusal> {
+    /// Gives what the client is to get, if the server must not get this. `is_json` is what its sender says.
+    pub async fn request(&mut self, text: &[u8], is_json: bool) -> Result<Option<Value>, Refusal> {
         if starts_as_json(text) != Some(true) {
             return Ok(None);
         }
-        let request = parse_strictly(text)
-            .map_err(|why| Refusal::malformed(format!("it cannot be decided on: {why}")))?;
+        let request = match parse_strictly(text) {
+            Ok(request) => request,
+            Err(_) if !is_json && !mcp::may_hide_a_call(text) => return Ok(None),
+            Err(why) => return Err(Refusal::malformed(format!("[tools] cannot decide on it: {why}"))),
+        };
         self.check_results(&request);
         self.awaited.screen(&self.scene, &request).await
     }

@@ -69,6 +69,12 @@ fn host_of(uri: &Uri) -> &str {
     uri.host().unwrap_or_default().trim_matches(['[', ']'])
 }
 
+/// One that cannot be read would be passed by.
+pub fn is_usable_proxy(url: &str) -> bool {
+    let proxies = Matcher::builder().all(url.to_owned()).build();
+    proxies.intercept(&Uri::from_static("https://any.invalid")).is_some()
+}
+
 impl Upstream {
     pub fn new(policy: &Policy) -> Self {
         let spared =

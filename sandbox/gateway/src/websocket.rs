@@ -150,7 +150,7 @@ impl<Client: Sink<Message> + Unpin> Relay<Client> {
             boundary::check(&self.scene, &bytes, None)?;
             let denial = match &mut *self.screen.lock().await {
                 Some(screen) if message.is_text() || message.is_binary() => {
-                    screen.request(&bytes).await?
+                    screen.request(&bytes, false).await?
                 }
                 _ => None,
             };

@@ -110,7 +110,7 @@ impl Archivist {
         };
         let mut mask = |bytes: &[u8], from: usize| {
             let mut hits = self.vault.find(bytes, place);
-            hits.retain(|hit| hit.range.end > from);
+            hits.retain(|hit| hit.range.end > from && hit.is_masked());
             hits.iter_mut().for_each(|hit| {
                 hit.range = hit.range.start.saturating_sub(from)..hit.range.end - from
             });

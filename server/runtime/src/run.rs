@@ -146,7 +146,7 @@ impl Run {
             |guest| guest.boot(&waiter),
         );
         let runtime = sandbox.as_ref().ok().map(|sandbox| sandbox.runtime.clone());
-        let aftermath = match sandbox {
+        let mut aftermath = match sandbox {
             Err(error) => Ending::Broken(error.to_string()).into(),
             Ok(mut sandbox) => {
                 let mut processes = sandbox.processes();
@@ -206,6 +206,10 @@ impl Run {
         drop(network);
 
         let unread = aftermath.missing.advice_on_unread(&settings.policy, &secrets.lock());
+        // The network was off, and no entry would have helped.
+        if matches!(self.guest, Some(GuestOptions { answers: Answers::Nowhere, .. })) {
+            aftermath.missing = Default::default();
+        }
         let (mut exit_code, problem) = self.verdict(&aftermath.ending, &interrupts, plan.as_ref());
         if standing.is_killed.load(SeqCst) && aftermath.ending.why_short().is_some() {
             exit_code = KILLED;

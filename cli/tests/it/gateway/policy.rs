@@ -102,7 +102,7 @@ fn calls_are_decided(world: &World) {
 
 fn the_boundary_is_checked(world: &World) {
     let denied = "rulings where subject = 'request' and verdict = 'denied' and url like '%/never%'";
-    assert_eq!(world.lab.count(denied), lab::scaled(8, 9) as i64);
+    assert_eq!(world.lab.count(denied), lab::scaled(10, 11) as i64);
     world.assert_rows(
         "select subject, verdict from rulings where subject = 'output' or (subject = 'result' and name = 'get_weather') order by seq",
         &["result passed", "result failed", "output passed"],

@@ -1,7 +1,7 @@
 //! `rerun --net recorded`.
 
 use super::World;
-use crate::lab::{Lab, fired, lines};
+use crate::lab::{Lab, fired, lines, succeed};
 
 fn execs(lab: &Lab, sessions: &str) -> Vec<String> {
     let query = format!(
@@ -13,8 +13,8 @@ fn execs(lab: &Lab, sessions: &str) -> Vec<String> {
 #[test]
 fn an_agent_runs_again_with_no_model_and_no_key_until_an_answer_differs() {
     let mut world = World::new(&[]);
-    let options = "--name job --secret API_KEY@localhost:$MAIN --gateway localhost:$OTHER";
-    world.start(world.run(options).args(["--", "python3", "turns.py"])).ends_with(0);
+    let options = "--name job --secret API_KEY@localhost:$MAIN --secret API_KEY@localhost:$SOCKET --gateway localhost:$OTHER";
+    world.shell(&mut world.run(options), "python3 awkward.py && python3 turns.py").ends_with(0);
     assert_eq!(world.requests_with("/turns/").len(), 3);
     world.switch_off();
 
@@ -38,10 +38,13 @@ fn an_agent_runs_again_with_no_model_and_no_key_until_an_answer_differs() {
     assert_eq!(read("same/page"), "got /page");
     assert_eq!(read("same/number"), read("workspace/number"));
 
+    succeed(&mut lab.porthole(&["checkout", "job", "--at=end", "../then"]));
+    assert_eq!(read("then/.env"), read("workspace/.env"));
+
     // The model is told of the new page, and the recording has no answer to that.
     std::fs::write(lab.path("other.html"), "another page").unwrap();
     let answer = world.fill("https://localhost:$OTHER/page=../other.html");
-    let said = rerun(&["--answer", &answer, "--keep", "../other"]).ends_with(3);
+    let said = rerun(&["--env=BACKWARD=1", "--answer", &answer, "--keep", "../other"]).ends_with(3);
     assert!(
         said.contains("410 {") && said.contains("porthole: ") && said.contains("the runs part")
     );

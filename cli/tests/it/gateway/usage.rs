@@ -9,6 +9,7 @@ fn a_gateway_that_cannot_work_is_refused() {
     lab.write("command.toml", "[secrets.A_KEY]\nhosts = ['localhost:9']\ncommand = ['false']");
     lab.write("rule.toml", "[[tools.rules]]\narguments.command = '('\naction = 'deny'");
     lab.write("schema.toml", "[output]\nschema = 'absent.json'");
+    lab.write("proxy.toml", "[gateway]\nhosts = ['a.test']\nproxy = 'http://me:[masked password 1]@localhost:9'");
     for (options, message) in [
         ("--secret ABSENT_KEY@localhost:9", "ABSENT_KEY"),
         ("--secret API_KEY", "@"),
@@ -19,6 +20,8 @@ fn a_gateway_that_cannot_work_is_refused() {
         ("--policy command.toml", "A_KEY"),
         ("--policy rule.toml", "rule.toml"),
         ("--policy schema.toml", "absent.json"),
+        ("--policy proxy.toml", "HTTPS_PROXY"),
+        ("--secret API_KEY@localhost:9 --pass-through localhost:9", "unread"),
         ("--home ../elsewhere", "home"),
     ] {
         let mut run = lab.shell(&Vec::from_iter(options.split(' ')), "true");

@@ -85,12 +85,22 @@ def case_what_cannot_be_decided():
         refused(finish(begin("MAIN", "POST /mcp/never", "Content-Type: application/json\r\nContent-Length: 9\r\n\r\n{")), 408)
 
 
+def case_what_only_starts_as_json_does():
+    for body in ("[![badge](a.svg)]", "[core]", "{{ template }}", bytes(99)):
+        same(fetch("OTHER", "/harmless", {"Content-Type": "text/plain"}, body).text, "taken")
+    lax = json.dumps(message("sh", command=WIPE, odd=float("nan")))
+    for body in (lax, lax.replace("/call", "\\u002fcall")):
+        refused(fetch("MAIN", "/mcp/never", {"Content-Type": "text/plain"}, body), 400)
+
+
 def case_block():
     token, contract = os.environ["NOTE_TOKEN"], pathlib.Path("contract.txt").read_text()
     refused(fetch("OTHER", f"/never?note={token}"), 403)
     refused(fetch("OTHER", "/never", {"X-Note": token}), 403)
     refused(fetch("OTHER", "/never", body=base64.b64encode(token.encode())), 403)
     refused(post("OTHER", "/never", {"note": contract}), 403)
+    login = b".".join(base64.urlsafe_b64encode(it) for it in (b'{"alg":"HS256"}', b'{"sub":"agent-1234"}', os.urandom(30)))
+    same(fetch("OTHER", "/harmless", {"Authorization": b"Bearer " + login}).status, 200)
     same(post("OTHER", "/harmless", {"note": "The weather is fair."}).text, "taken")
 
 

@@ -89,6 +89,13 @@ class Handler(stand_ins.Handler):
                 self.stream(time.sleep(0.1) or half.encode() for half in stand_ins.halves(self.headers["x-api-key"]))
             case ["echo", form]:
                 self.reply(FORMS[form](self.headers["x-api-key"]))
+            case ["range"]:
+                self.reply(self.headers["Range"].encode())
+            case ["cut"]:
+                self.start(200, Transfer_Encoding="chunked")
+                self.chunk(b"half")
+                time.sleep(0.2)
+                self.close_connection = True
             case ["drip"]:
                 self.stream(drip())
             case ["release"]:

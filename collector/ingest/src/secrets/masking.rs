@@ -241,7 +241,7 @@ pub fn find_unmasked(
             if value.len() >= SHORTEST && seen.insert(value) {
                 let mut hits = vault.find_known(value.as_bytes());
                 narrow(&mut hits, value, treatment);
-                hits.into_iter().for_each(|hit| take(seq, hit));
+                hits.into_iter().filter(Hit::is_masked).for_each(|hit| take(seq, hit));
             }
         }
     }

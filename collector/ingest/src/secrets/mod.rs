@@ -129,11 +129,15 @@ impl Secrets {
                 return Some("it has encoded bytes that are too much to look through".to_owned());
             };
             let name = self.variable_of(&secret.fingerprint);
+            // A server hands such things out, and gets them back.
+            let is_login = ["jwt", "password", "secret", "url_password"].contains(&secret.kind)
+                && !self.trails.get(&secret.fingerprint).is_some_and(|it| [ENVIRONMENT, KEYS, "file"].contains(&it.source));
             let may_go = secret.is_placeholder()
                 || secret.is_personal()
+                || is_login
                 || self.services.expects(&secret, name.as_deref(), to);
-            (!may_go)
-                .then(|| format!("it carries a secret, {} {:.8}", secret.kind, secret.fingerprint))
+            let what = name.as_deref().unwrap_or(secret.kind);
+            (!may_go).then(|| format!("it carries a secret: {what}, {:.8}", secret.fingerprint))
         })
     }
 
@@ -169,7 +173,7 @@ impl Secrets {
             has_row: false,
         };
         let mut trail = self.trails.remove(&secret.fingerprint).unwrap_or_else(first);
-        if seen.place == KEYS
+        if (seen.place == KEYS && !secret.is_placeholder())
             || (seen.place == ENVIRONMENT && ![KEYS, ENVIRONMENT].contains(&trail.source))
         {
             (trail.source, trail.name) = (seen.place, name());

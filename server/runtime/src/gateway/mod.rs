@@ -79,6 +79,7 @@ pub fn plan(
     let mut diverted = porthole_gateway::diverted(policy, recording.is_some());
     diverted.hosts.retain(|_| !matches!(guest.answers, Answers::Nowhere));
     let keys = if let Answers::Servers = guest.answers {
+        check_route(policy)?;
         keys::fetch(policy, &placeholders)?
     } else {
         Vec::new()
@@ -94,6 +95,20 @@ pub fn plan(
         door,
     };
     Ok((Some(Network::nat(egress, Some((diverted, theirs)))?), Some(planned)))
+}
+
+fn check_route(policy: &Policy) -> Result<(), Error> {
+    if !policy.gateway.proxy.as_deref().is_none_or(porthole_gateway::is_usable_proxy) {
+        let why = "the policy's `proxy` is not a URL. If the record masked its password, set HTTPS_PROXY and HTTP_PROXY for the rerun";
+        return Err(Error::Request(why.into()));
+    }
+    let is_passed = |host| policy.gateway.pass.contains(host);
+    match policy.secrets.iter().find_map(|(name, it)| Some((name, it.hosts.iter().find(|it| is_passed(it))?))) {
+        Some((name, host)) => {
+            Err(Error::Request(format!("{host} is to pass through unread, so {name} cannot be put in for it")))
+        }
+        None => Ok(()),
+    }
 }
 
 impl Planned {

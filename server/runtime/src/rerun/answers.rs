@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use porthole_gateway::{Exchange, Recording};
+use porthole_gateway::{BROKE_OFF, Exchange, Recording};
 use porthole_replay::Recorded;
 use porthole_schema::text;
 use serde::Deserialize;
@@ -29,6 +29,14 @@ struct Row {
     status: Option<u16>,
     text: Option<String>,
     bytes: usize,
+}
+
+/// A row of `rulings` that tells of an unfinished answer.
+#[derive(Deserialize)]
+struct Break {
+    seq: i64,
+    flow_id: String,
+    url: String,
 }
 
 /// `None` unless all are stored whole.
@@ -66,11 +74,13 @@ fn exchange(rows: &[Row]) -> Option<Exchange> {
         seq: request.seq,
         method: request.method.clone()?,
         url: url(request)?,
+        request_head: request.text.clone().unwrap_or_default(),
         request_body: joined(of("request_body")).unwrap_or_default(),
         status: response.status?,
         response_head: response.text.clone().unwrap_or_default(),
         response_body: joined(of("response_body")).filter(|_| is_kept).map(Into::into),
         messages: messages.unwrap_or_default(),
+        broke_off: false,
         is_replaced: false,
     })
 }
@@ -81,7 +91,19 @@ pub fn recording(session: &Recorded, replaced: &[(String, Vec<u8>)]) -> Result<R
     for row in session.engine.rows::<Row>(ROWS)? {
         by_exchange.entry((row.flow_id.clone(), row.exchange)).or_default().push(row);
     }
-    let mut all = Vec::from_iter(by_exchange.into_values().filter_map(|rows| exchange(&rows)));
+    let mut by_flow = BTreeMap::<_, Vec<Exchange>>::new();
+    for ((flow_id, _), rows) in by_exchange {
+        by_flow.entry(flow_id).or_default().extend(exchange(&rows));
+    }
+    let breaks = format!(
+        "select seq, flow_id, url from rulings where subject = 'request' and starts_with(reason, '{BROKE_OFF}')"
+    );
+    for Break { seq, flow_id, url } in session.engine.rows(&breaks)? {
+        let earlier = by_flow.get_mut(&flow_id).into_iter().flatten().filter(|it| it.seq < seq);
+        let own = earlier.filter(|it| it.url.split('?').next() == Some(&url)).last();
+        own.into_iter().for_each(|it| it.broke_off = true);
+    }
+    let mut all = Vec::from_iter(by_flow.into_values().flatten());
     all.sort_by_key(|it| it.seq);
     for (name, body) in replaced {
         let is_named = |it: &&mut Exchange| {
@@ -100,8 +122,8 @@ pub fn recording(session: &Recorded, replaced: &[(String, Vec<u8>)]) -> Result<R
             Err(Error::Request(format!("cannot replace the answer to {name}: {why}")))
         })?;
         for exchange in named {
-            (exchange.status, exchange.response_body, exchange.is_replaced) =
-                (200, Some(body.clone().into()), true);
+            (exchange.status, exchange.response_body) = (200, Some(body.clone().into()));
+            (exchange.is_replaced, exchange.broke_off) = (true, false);
         }
     }
     Ok(Recording::new(all))

@@ -82,6 +82,9 @@ impl Rerun {
                 it.line, it.why
             ))
         })?;
+        if ["HTTPS_PROXY", "https_proxy"].iter().any(|it| std::env::var_os(it).is_some()) {
+            run.policy.iter_mut().for_each(|it| drop(it.gateway.proxy.take_if(|url| url.contains(MARKER))));
+        }
         let guest = run.guest.as_mut().expect("a rerun has one");
         guest.answers = match &changes.answers {
             Some(replaced) => Answers::Recorded(answers::recording(session, replaced)?.into()),
