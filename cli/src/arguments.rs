@@ -124,6 +124,7 @@ pub enum Command {
         /// The name that rules know it by [default: its program's]
         #[arg(long)]
         name: Option<String>,
+        /// The server, and its arguments
         #[arg(required = true, trailing_var_arg = true, value_name = "CMD")]
         argv: Vec<std::ffi::OsString>,
     },
@@ -189,6 +190,17 @@ pub enum Command {
     /// The model that compares sentences
     #[command(subcommand)]
     Model(ModelCommand),
+    /// Print a shell's completions
+    Completions {
+        /// The shell
+        shell: clap_complete::Shell,
+    },
+    /// Write a man page for each command
+    Manual {
+        /// Where to write them [default: print them all as Markdown]
+        #[arg(value_name = "DIR")]
+        folder: Option<PathBuf>,
+    },
     #[command(name = porthole_guest::file_server::SUBCOMMAND, hide = true)]
     FileServer { settings: String, source: OsString },
     #[command(name = porthole_network::SUBCOMMAND, hide = true)]

@@ -2,12 +2,14 @@
 
 mod arguments;
 mod commands;
+#[cfg(test)]
+mod examples;
 mod output;
 mod places;
 mod remote;
 mod values;
 
-use std::io::{ErrorKind, Write};
+use std::io::{ErrorKind, IsTerminal, Write};
 use std::process::ExitCode;
 
 use clap::Parser;
@@ -20,6 +22,10 @@ const WRONG_USAGE: u8 = 2;
 
 fn main() -> ExitCode {
     let arguments = Arguments::parse();
+    let is_lasting = matches!(arguments.command, Command::Serve(_) | Command::Attach(_));
+    if std::io::stderr().is_terminal() && !is_lasting {
+        porthole_progress::show();
+    }
     let is_run = matches!(arguments.command, Command::Run(_) | Command::Rerun(_));
     ExitCode::from(commands::dispatch(arguments).unwrap_or_else(|error| {
         let of_writing = match error.downcast_ref() {
@@ -73,9 +79,6 @@ fn is_usage(error: &anyhow::Error) -> bool {
 /// Tells the user something, on stderr. Later lines are indented, so that words which a workload
 /// chose cannot pass for a message of their own.
 fn say(message: &str) {
-    let _ = writeln!(
-        std::io::stderr(),
-        "porthole: {}",
-        text::printable_lines(message).replace('\n', "\n  ")
-    );
+    let text = text::printable_lines(message).replace('\n', "\n  ");
+    let _ = porthole_progress::aside(|| writeln!(std::io::stderr(), "porthole: {text}"));
 }

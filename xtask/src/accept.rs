@@ -5,7 +5,7 @@ use std::path::Path;
 use anyhow::{Result, bail, ensure};
 use xshell::{Shell, cmd};
 
-use crate::{build, layers, probes, setup, stage, target_folder, test};
+use crate::{build, install, probes, setup, stage, test};
 
 pub const AREAS: [&str; 16] = [
     "probes",
@@ -37,7 +37,7 @@ pub fn run(sh: &Shell, area: &str) -> Result<()> {
     let _full = sh.push_env(FULL, "1");
     match area {
         "probes" => stage("probes", || probes::check_reproduces(sh)),
-        "install" => stage("install", || install(sh)),
+        "install" => stage("install", || install::each_way(sh)),
         "guest" => on_each_kernel(
             sh,
             &["auto"],
@@ -152,26 +152,4 @@ fn kernel(sh: &Shell, porthole: &Path, release: &str, package: &str) -> Result<S
         "{package} is not Linux {release} here; this check needs Debian 12's archive"
     );
     Ok(path)
-}
-
-/// Installs the last commit as a user would, and takes the tour with what that gives.
-fn install(sh: &Shell) -> Result<()> {
-    let (folder, target) = (tempfile::tempdir()?, target_folder(sh)?);
-    let (root, url) = (folder.path(), format!("file://{}", sh.current_dir().display()));
-    // Cargo would take the checkout's builds for those of the commit. Dependencies are kept.
-    let own = layers::ORDER.iter().filter(|name| name.starts_with("porthole"));
-    cmd!(sh, "cargo clean --release").args(own.flat_map(|name| ["--package", name])).run()?;
-    cmd!(sh, "cargo install --locked --git {url} porthole --root {root} --target-dir {target}")
-        .env_remove(crate::COMPILER)
-        .run()?;
-    let (porthole, store) = (root.join("bin/porthole"), root.join("store"));
-    let _config = sh.push_env("XDG_CONFIG_HOME", root);
-    cmd!(sh, "{porthole} --store {store} demo").run()?;
-    let findings =
-        cmd!(sh, "{porthole} --store {store} findings --severity high --format jsonl").read()?;
-    ensure!(
-        findings.contains("credential_then_connection"),
-        "the installed binary missed the demo's leak"
-    );
-    Ok(())
 }

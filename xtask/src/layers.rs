@@ -4,10 +4,11 @@ use anyhow::{Context, Result, ensure};
 use xshell::Shell;
 
 /// A crate uses only those before it.
-pub const ORDER: [&str; 27] = [
+pub const ORDER: [&str; 28] = [
     "capng",
     "porthole-abi",
     "porthole-sensor",
+    "porthole-progress",
     "porthole-schema",
     "porthole-detect",
     "porthole-protocols",

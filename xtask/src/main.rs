@@ -3,7 +3,9 @@
 mod accept;
 mod bench;
 mod eval;
+mod install;
 mod layers;
+mod package;
 mod probes;
 mod reference;
 mod setup;
@@ -24,8 +26,9 @@ const USAGE: &str = "usage: cargo xtask COMMAND
   eval DATA [--tuning] [PART...]
                  how much the detectors and baselines find: paraphrase, injection, personal, baselines
   bench [SIGMA]  what recording, the store and the rules cost, beside their peers
+  package [DIR]  make a tarball and a .deb, from a release build
   probes         rebuild probes/ebpf/probes.o
-  reference      rewrite docs/tables.md, and the feed's events.proto";
+  reference      rewrite docs/tables.md, docs/commands.md and the feed's events.proto";
 
 const COMPILER: &str = "RUSTC_WORKSPACE_WRAPPER";
 
@@ -70,11 +73,20 @@ fn main() -> Result<()> {
                 sigma.as_deref(),
             )
         }
+        ["package", ref folder @ ..] if folder.len() < 2 => {
+            cmd!(sh, "cargo build --locked --release --package porthole").run()?;
+            let target = target_folder(sh)?;
+            let folder = folder.first().map_or(Ok(target.join("package")), std::path::absolute)?;
+            let made = package::make(sh, &target.join("release/porthole"), &folder)?;
+            println!("{}\n{}", made.tarball.display(), made.deb.display());
+            Ok(())
+        }
         ["probes"] => probes::rebuild(sh),
         ["reference"] => {
             let porthole = build(sh)?;
             cmd!(sh, "{porthole} feed --proto server/feed/proto").run()?;
-            Ok(sh.write_file(reference::PAGE, reference::text(sh, &porthole)?)?)
+            let pages = reference::pages(sh, &porthole)?;
+            Ok(pages.into_iter().try_for_each(|(path, text)| sh.write_file(path, text))?)
         }
         _ => bail!(USAGE),
     }

@@ -1,4 +1,4 @@
-//! The reference page, made from what `describe` says.
+//! The reference pages, made from what the binary says of itself.
 
 use std::fmt::Write;
 use std::path::Path;
@@ -6,8 +6,6 @@ use std::path::Path;
 use anyhow::Result;
 use serde_json::Value;
 use xshell::{Shell, cmd};
-
-pub const PAGE: &str = "docs/tables.md";
 
 const OPENING: &str = "# Tables, views and functions
 
@@ -18,7 +16,13 @@ const OPENING: &str = "# Tables, views and functions
 Every table begins with these.
 ";
 
-pub fn text(sh: &Shell, porthole: &Path) -> Result<String> {
+/// Each one's path, and its text.
+pub fn pages(sh: &Shell, porthole: &Path) -> Result<[(&'static str, String); 2]> {
+    let commands = cmd!(sh, "{porthole} manual").read()? + "\n";
+    Ok([("docs/tables.md", tables(sh, porthole)?), ("docs/commands.md", commands)])
+}
+
+fn tables(sh: &Shell, porthole: &Path) -> Result<String> {
     let store = tempfile::tempdir()?;
     let store = store.path();
     let describe = |name: &str| -> Result<Vec<Value>> {

@@ -13,6 +13,7 @@ pub const TO_RUN: &[Packages] =
 pub const TO_TEST: &[Packages] = &[
     TO_RUN[0],
     &[
+        ("binutils", "objdump"),
         ("bpftrace", "bpftrace"),
         ("bsdutils", "script"),
         ("busybox-static", ""),

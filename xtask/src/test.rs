@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::{Result, ensure};
 use xshell::{Cmd, Shell, cmd};
 
-use crate::{bench, build, layers, probes, reference, setup, stage};
+use crate::{bench, build, install, layers, probes, reference, setup, stage};
 
 pub fn run(sh: &Shell) -> Result<()> {
     stage("set-up", || setup::install(sh, setup::TO_TEST))?;
@@ -26,11 +26,19 @@ pub fn run(sh: &Shell) -> Result<()> {
             .run()?)
     })?;
     stage("order of the crates", || layers::check(sh))?;
+    stage("licences", || {
+        let deny = setup::from_conda(sh, "cargo-deny")?;
+        Ok(cmd!(sh, "{deny} --locked check licenses sources").run()?)
+    })?;
     stage("probes", || probes::check_fresh(sh).and_then(|()| probes::lint(sh)))?;
     let porthole = stage("build, with clippy", || build(sh))?;
-    stage("reference page", || {
-        let is_current = sh.read_file(reference::PAGE)? == reference::text(sh, &porthole)?;
-        ensure!(is_current, "{} is out of date; run `cargo xtask reference`", reference::PAGE);
+    stage("reference pages", || {
+        for (path, text) in reference::pages(sh, &porthole)? {
+            ensure!(
+                sh.read_file(path)? == text,
+                "{path} is out of date; run `cargo xtask reference`"
+            );
+        }
         Ok(())
     })?;
     let kernel = stage("guest kernel", || {
@@ -43,6 +51,7 @@ pub fn run(sh: &Shell) -> Result<()> {
     })?;
     stage("model", || Ok(cmd!(sh, "{porthole} model fetch").run()?))?;
     stage("tests", || Ok(cargo_test(sh)?.env("PORTHOLE_KERNEL", kernel).run()?))?;
+    stage("packages", || install::briefly(sh, &porthole))?;
     stage("benchmark, briefly", || bench::run(sh, &porthole, bench::BRIEF, None))
 }
 

@@ -74,6 +74,7 @@ pub struct AttachArguments {
 pub enum SensorCommand {
     /// Write the sensor, its systemd unit, the kernel's config fragment and gVisor's trace configuration
     Export {
+        /// Where to write them
         #[arg(value_name = "DIR")]
         folder: PathBuf,
         /// The socket that gVisor is to dial, and `attach --gvisor` to be given

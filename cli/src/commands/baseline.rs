@@ -25,6 +25,7 @@ pub enum BaselineCommand {
     Learn(LearnArguments),
     /// List what a profile's sessions do, and how many of them
     Show {
+        /// The profile, as given to `run --profile`
         #[arg(long, value_name = "P")]
         profile: String,
         /// [default: the newest]
@@ -41,6 +42,7 @@ pub enum BaselineCommand {
 
 #[derive(Args)]
 pub struct LearnArguments {
+    /// The profile, as given to `run --profile`
     #[arg(long, value_name = "P")]
     profile: String,
     /// The share of harmless sessions that may be flagged

@@ -2,12 +2,13 @@
 
 use std::collections::BTreeSet;
 use std::fs::File;
-use std::io::{self, Seek, Write, stdout};
+use std::io::{self, IsTerminal, Seek, Write, stdout};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use clap::{Args, ValueEnum};
 use porthole_ledger::Checkpoint;
+use porthole_progress::{self as progress, Total};
 use porthole_query::Engine;
 use porthole_replay::{Report, Tape};
 use porthole_schema::{SessionId, tables, text};
@@ -108,6 +109,12 @@ pub fn export(places: &Places, arguments: ExportArguments) -> Result<()> {
         in_bundle: format == Form::Bundle,
     };
     let failed = || format!("cannot write {}", output.display());
+    let sessions = engine.snapshot().sessions().values();
+    let rows = Total::Count(sessions.map(|it| it.last_seq as u64).sum());
+    // It would be drawn among the rows.
+    let is_in_the_way = unfinished.is_none() && stdout().is_terminal();
+    let total = if format == Form::Ocsf { rows } else { Total::Unknown };
+    let mut stage = (!is_in_the_way).then(|| progress::stage("writing", total));
     match format {
         Form::Html => out.write_all(report.html(&engine)?.as_bytes()).with_context(failed)?,
         Form::Bundle => {
@@ -117,6 +124,7 @@ pub fn export(places: &Places, arguments: ExportArguments) -> Result<()> {
                     .add_files(&places.store)
                     .context("cannot add the workspaces' files, which --no-files leaves out")?;
             }
+            drop(stage.take());
             bundle.write(&report, &mut out).with_context(failed)?;
         }
         Form::Asciicast => {
@@ -141,6 +149,7 @@ pub fn export(places: &Places, arguments: ExportArguments) -> Result<()> {
     }
     out.flush().with_context(failed)?;
     unfinished.map_or(Ok(()), |file| publish(file, output)).with_context(failed)?;
+    drop(stage);
     say(&format!(
         "wrote {}, with {selection}: {} in all",
         if output == Path::new("-") { Path::new("the export") } else { output }.display(),

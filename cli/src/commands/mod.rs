@@ -11,6 +11,7 @@ pub mod import;
 pub mod inspect;
 mod judging;
 pub mod lifetime;
+mod manual;
 pub mod model;
 pub mod policy;
 pub mod push;
@@ -121,6 +122,8 @@ pub fn here(command: Command, places: Places) -> Result<u8> {
         Command::Baseline(command) => return baseline::baseline(&places, command),
         Command::Model(command) => model::model(&places, &command)?,
         Command::Escrow(command) => secrets::escrow(&places, command)?,
+        Command::Completions { shell } => manual::completions(shell)?,
+        Command::Manual { folder } => manual::manual(folder.as_deref())?,
         Command::Hook => hook(&places)?,
         Command::Mcp { argv, .. } => {
             let why = std::process::Command::new(&argv[0]).args(&argv[1..]).exec();

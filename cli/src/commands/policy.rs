@@ -20,6 +20,7 @@ pub enum PolicyCommand {
     },
     /// Name a policy file's first mistake, or print the policy as it is understood
     Check {
+        /// The policy
         #[arg(value_name = "FILE", value_parser = values::policy)]
         policy: Box<Policy>,
     },

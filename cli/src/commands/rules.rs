@@ -6,6 +6,7 @@ use std::sync::Arc;
 use anyhow::Result;
 use arrow::array::{ArrayRef, ListBuilder, RecordBatch, StringArray, StringBuilder};
 use clap::{Args, Subcommand};
+use porthole_progress::{self as progress, Total};
 use porthole_query::Engine;
 use porthole_rules::{Finding, Judgement, Pack, Rule};
 use porthole_schema::tables::Finding as FindingRow;
@@ -166,7 +167,10 @@ fn scan(places: &Places, arguments: &ScanArguments) -> Result<u8> {
     let (engine, filter) = (Arc::new(places.engine()?), listing.filter());
     let mut writer = commit.then(|| places.store.writer()).transpose()?;
     let (mut all, mut added, mut code) = (Judgement::default(), 0, 0);
-    for session in chosen(&engine, sessions, &filter.labels)? {
+    let sessions = chosen(&engine, sessions, &filter.labels)?;
+    let rows = sessions.iter().map(|it| engine.snapshot().sessions()[it].last_seq as u64).sum();
+    let stage = progress::stage("scanning rows", Total::Count(rows));
+    for session in sessions {
         let mut judgement = match porthole_rules::scan(&pack, &engine, &session) {
             Err(porthole_rules::Error::Query(damage @ porthole_query::Error::Store(_))) => {
                 say(&format!("session {session} was not scanned: {damage}"));
@@ -194,6 +198,7 @@ fn scan(places: &Places, arguments: &ScanArguments) -> Result<u8> {
         }
         all.extend(judgement);
     }
+    drop(stage);
     if let Some(writer) = writer {
         writer.close()?;
         say(&format!("{} added to the store", judging::findings(added)));

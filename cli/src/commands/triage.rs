@@ -64,6 +64,7 @@ pub enum ExceptionCommand {
     },
     /// End an exception now
     Revoke {
+        /// Its number in `exception list`
         id: i64,
         /// Why, for the access log
         #[arg(long, value_name = "TEXT", value_parser = values::words)]

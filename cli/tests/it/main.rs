@@ -15,6 +15,7 @@ mod imports;
 mod lab;
 mod meaning;
 mod network;
+mod progress;
 mod replay;
 mod rules;
 mod serve;

@@ -80,6 +80,7 @@ fn run(
             }
         }
         judge.observe(&page);
+        porthole_progress::advance(PAGE.min(last_seq + 1 - first) as u64);
     }
     judge.finish();
     Ok(judge.take(|| Some(engine.clone())))

@@ -40,7 +40,9 @@ pub async fn pass(
     let unpacker = body::unpacker(&head.headers).filter(|_| must_read);
     if let Some(unpacker) = &unpacker {
         let coding = &head.headers[CONTENT_ENCODING];
-        let why = format!("its Content-Encoding is {coding:?}, and it must be looked through for keys or calls");
+        let why = format!(
+            "its Content-Encoding is {coding:?}, and it must be looked through for keys or calls"
+        );
         unpacker.check().map_err(|_| unreadable(why))?;
         head.headers.remove(CONTENT_ENCODING);
         head.headers.remove(CONTENT_LENGTH);

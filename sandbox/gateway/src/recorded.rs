@@ -177,7 +177,8 @@ impl Recording {
         screen: Option<Screen>,
     ) -> Result<Response<Body>, Refusal> {
         let url = as_stored(scene, head.uri.to_string().as_bytes());
-        let request = request_line(head.method.as_str(), &String::from_utf8_lossy(&url), &head.headers);
+        let request =
+            request_line(head.method.as_str(), &String::from_utf8_lossy(&url), &head.headers);
         let body = digest(&as_stored(
             scene,
             body.unpacked(&head.headers)?.as_ref().unwrap_or(body).bytes(),
@@ -215,7 +216,8 @@ impl Recording {
         if head.method != Method::HEAD {
             headers.remove(CONTENT_LENGTH);
         }
-        let mut response = Response::new(if found.broke_off { broken(body) } else { body::whole(body) });
+        let mut response =
+            Response::new(if found.broke_off { broken(body) } else { body::whole(body) });
         (*response.status_mut(), *response.headers_mut()) = (status, headers);
         crate::answer::pass(scene, response, screen).await
     }

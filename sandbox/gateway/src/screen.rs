@@ -47,7 +47,9 @@ impl Screen {
         let request = match parse_strictly(text) {
             Ok(request) => request,
             Err(_) if !is_json && !mcp::may_hide_a_call(text) => return Ok(None),
-            Err(why) => return Err(Refusal::malformed(format!("[tools] cannot decide on it: {why}"))),
+            Err(why) => {
+                return Err(Refusal::malformed(format!("[tools] cannot decide on it: {why}")));
+            }
         };
         self.check_results(&request);
         self.awaited.screen(&self.scene, &request).await

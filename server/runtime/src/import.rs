@@ -7,6 +7,7 @@ use std::sync::Arc;
 use porthole_detect::Keys;
 use porthole_ingest::SharedSecrets;
 use porthole_ingest::import::{self, Calendar, Format, HostLog, Log};
+use porthole_progress::{self as progress, Total};
 use porthole_query::{Engine, literal};
 use porthole_rules::{Judge, Judgement, Pack};
 use porthole_schema::tables::Lifecycle;
@@ -43,6 +44,7 @@ impl Import {
     pub fn run(&self, pack: &Arc<Pack>, note: fn(&str)) -> Result<Vec<Imported>, Error> {
         let (mut logs, mut room) = (Vec::new(), Log::ROOM);
         for path in &self.files {
+            let _stage = progress::stage("reading", Total::Unknown);
             logs.push(Log::open(path, room)?);
             room = room.saturating_sub(logs[logs.len() - 1].bytes());
         }
@@ -144,6 +146,8 @@ impl Import {
         let secrets = SharedSecrets::new(Keys::open(self.store.keys())?);
         let mut hindsight =
             Some(Hindsight::new(self.store.clone(), session.clone(), secrets.clone()));
+        let events = log.events_left();
+        let _stage = progress::stage("storing events", Total::Count(events));
         while let Some((mut rows, milestone)) = next {
             for (batches, milestone) in masked(&secrets, &mut rows, milestone) {
                 judge.observe(
@@ -151,6 +155,7 @@ impl Import {
                 );
                 count += batches.count;
             }
+            progress::reach(events - log.events_left());
             let last = || Some(hindsight.take()?.finish()).filter(|rows| rows.count() > 0);
             next = log.next_rows(&session).or_else(last).map(|rows| (rows, Milestone::None));
         }

@@ -139,7 +139,9 @@ pub fn write_ocsf(snapshot: Snapshot, out: &mut dyn Write) -> Result<()> {
     let mut subscription =
         Subscription::open(Arc::new(snapshot.into()), &request, View::default())?;
     while let Some(page) = subscription.next_page()? {
-        out.write_all(&lines(&page)?)?;
+        let lines = lines(&page)?;
+        porthole_progress::advance(lines.split(|it| *it == b'\n').skip(1).count() as u64);
+        out.write_all(&lines)?;
     }
     Ok(())
 }

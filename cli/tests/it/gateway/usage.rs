@@ -9,7 +9,10 @@ fn a_gateway_that_cannot_work_is_refused() {
     lab.write("command.toml", "[secrets.A_KEY]\nhosts = ['localhost:9']\ncommand = ['false']");
     lab.write("rule.toml", "[[tools.rules]]\narguments.command = '('\naction = 'deny'");
     lab.write("schema.toml", "[output]\nschema = 'absent.json'");
-    lab.write("proxy.toml", "[gateway]\nhosts = ['a.test']\nproxy = 'http://me:[masked password 1]@localhost:9'");
+    lab.write(
+        "proxy.toml",
+        "[gateway]\nhosts = ['a.test']\nproxy = 'http://me:[masked password 1]@localhost:9'",
+    );
     for (options, message) in [
         ("--secret ABSENT_KEY@localhost:9", "ABSENT_KEY"),
         ("--secret API_KEY", "@"),

@@ -188,7 +188,8 @@ impl Log {
     }
 
     pub(super) fn lines(&self) -> impl Iterator<Item = Line<'_>> + Clone {
-        self.starts.iter().zip(self.text.split('\n')).map(
+        let starts = self.starts.iter().inspect(|it| porthole_progress::reach(it.offset as u64));
+        starts.zip(self.text.split('\n')).map(
             |(&Start { offset, number, wrapped_at, is_open }, text)| Line {
                 is_open,
                 number,

@@ -15,6 +15,8 @@ mod times;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use porthole_progress::{self as progress, Total};
+
 use event::{Event, What};
 pub use lines::Log;
 pub use rows::HostLog;
@@ -65,6 +67,7 @@ pub fn read(format: Format, logs: &[Log], calendar: &Calendar) -> Result<Reading
         (Found::default(), auditd::Records::default(), Vec::new());
     let mut alerted = falco::Alerted::default();
     for log in logs {
+        let _stage = progress::stage("parsing", Total::Bytes(log.bytes() as u64));
         let mut tally = skipped::Tally::new(log, format);
         match format {
             Format::Auditd => records.read(log, calendar, &mut tally, &mut found),

@@ -60,6 +60,10 @@ impl HostLog {
         }
     }
 
+    pub fn events_left(&self) -> u64 {
+        self.events.len() as u64
+    }
+
     /// The next rows, until there are none.
     pub fn next_rows(&mut self, session: &SessionId) -> Option<Rows> {
         let (mut rows, mut bytes) = (Rows::default(), 0);

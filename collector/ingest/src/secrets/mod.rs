@@ -131,7 +131,10 @@ impl Secrets {
             let name = self.variable_of(&secret.fingerprint);
             // A server hands such things out, and gets them back.
             let is_login = ["jwt", "password", "secret", "url_password"].contains(&secret.kind)
-                && !self.trails.get(&secret.fingerprint).is_some_and(|it| [ENVIRONMENT, KEYS, "file"].contains(&it.source));
+                && !self
+                    .trails
+                    .get(&secret.fingerprint)
+                    .is_some_and(|it| [ENVIRONMENT, KEYS, "file"].contains(&it.source));
             let may_go = secret.is_placeholder()
                 || secret.is_personal()
                 || is_login

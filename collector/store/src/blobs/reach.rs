@@ -5,6 +5,7 @@ use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 
 use porthole_ledger::Digest;
+use porthole_progress::{self as progress, Total};
 use porthole_schema::tables::Version;
 use porthole_schema::{Cells, Row};
 
@@ -53,7 +54,11 @@ impl Snapshot {
             return BTreeSet::new();
         }
         let Reach { objects, faults } = self.blobs.reach(roots);
-        let unread = objects.iter().filter_map(|digest| self.blobs.object(digest).err());
+        let _stage = progress::stage("checking files", Total::Count(objects.len() as u64));
+        let unread = objects
+            .iter()
+            .inspect(|_| progress::advance(1))
+            .filter_map(|digest| self.blobs.object(digest).err());
         let faults = BTreeSet::from_iter(faults.into_iter().chain(unread).map(|it| it.to_string()));
         faults.iter().for_each(|fault| verdict.fault(fault));
         if !objects.is_empty() {

@@ -13,6 +13,7 @@ use flate2::Compression;
 use flate2::bufread::GzDecoder;
 use flate2::write::GzEncoder;
 use porthole_ledger::Digest;
+use porthole_progress::{self as progress, Total};
 use tar::EntryType;
 
 use crate::blobs::Packs;
@@ -104,21 +105,24 @@ impl Archive {
 
     pub fn write(&self, to: impl Write) -> io::Result<()> {
         let mut tar = tar::Builder::new(GzEncoder::new(to, Compression::fast()));
+        let bytes = self.members.values().map(|it| it.length).sum();
+        let _stage = progress::stage("packing", Total::Bytes(bytes));
         for (name, member) in &self.members {
             let mut header = tar::Header::new_ustar();
             header.set_size(member.length);
             header.set_entry_type(EntryType::Regular);
             header.set_mode(0o600);
             header.set_mtime(porthole_schema::now_ns() as u64 / 1_000_000_000);
-            tar.append_data(&mut header, name, &self.bytes(name)?[..])?;
+            tar.append_data(&mut header, name, progress::Counted(&self.bytes(name)?[..]))?;
         }
         tar.into_inner()?.finish()?.flush()
     }
 
     /// It takes only what every other reader of tar files would read in the same way.
     pub fn read(&mut self, file: File) -> io::Result<()> {
-        let limit =
-            file.metadata()?.len().saturating_mul(GROWTH_LIMIT).saturating_add(GROWTH_ALLOWANCE);
+        let (length, file) = (file.metadata()?.len(), progress::Counted(file));
+        let _stage = progress::stage("unpacking", Total::Bytes(length));
+        let limit = length.saturating_mul(GROWTH_LIMIT).saturating_add(GROWTH_ALLOWANCE);
         let mut tar = tar::Archive::new(GzDecoder::new(BufReader::new(file)).take(limit));
         tar.set_ignore_zeros(true);
         for entry in tar.entries()?.raw(true) {

@@ -5,6 +5,7 @@ use std::fs::File;
 use std::io::{BufRead, BufReader, Read};
 
 use porthole_ledger::{Body, Checkpoint, Entry, Kind, Seal, Tree};
+use porthole_progress::{self as progress, Total};
 use porthole_schema::{SessionId, tables};
 
 use super::archive::Archive;
@@ -108,9 +109,11 @@ impl Keeper<'_> {
                 .files(table, &|_| true)
                 .into_iter()
                 .filter(|it| it.file.parts.iter().any(keep));
-            for (number, group) in
-                rewrite::groups(files, |stored| stored.file.bytes).iter().enumerate()
-            {
+            let groups = rewrite::groups(files, |stored| stored.file.bytes);
+            let words = format!("gathering {}", table.name);
+            let _stage = progress::stage(&words, Total::Count(groups.len() as u64));
+            for (number, group) in groups.iter().enumerate() {
+                progress::reach(number as u64);
                 if let Some((_, encoded)) = rewrite::merge(group, keep)? {
                     add(&format!("tables/{}/{}.parquet", table.name, number + 1), &encoded.bytes)?;
                 }

@@ -8,6 +8,7 @@ use std::sync::Mutex;
 use arrow::array::{Array, AsArray, RecordBatch};
 use arrow::datatypes::{Int64Type, TimestampNanosecondType};
 use porthole_ledger::{Digest, History, Life, RowHasher, Seal, TableSeal};
+use porthole_progress::{self as progress, Total};
 use porthole_schema::{SessionId, tables};
 
 use super::{Verdict, counted};
@@ -84,12 +85,15 @@ impl<'a> Expected<'a> {
     pub fn read(&self, files: &[Stored], verdict: &mut Verdict) -> Vec<Option<Found>> {
         let mut results = Vec::from_iter(files.iter().map(|_| None));
         let work = Mutex::new(files.iter().zip(&mut results));
+        let bytes = files.iter().map(|it| it.file.bytes).sum();
+        let _stage = progress::stage("checking rows", Total::Bytes(bytes));
         let next = || work.lock().ok()?.next();
         std::thread::scope(|scope| {
             for _ in 0..std::thread::available_parallelism().map_or(1, usize::from).min(16) {
                 scope.spawn(|| {
                     while let Some((stored, result)) = next() {
                         *result = Some(self.read_one(stored));
+                        progress::advance(stored.file.bytes);
                     }
                 });
             }

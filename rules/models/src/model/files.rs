@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use porthole_progress::{self as progress, Total};
 use sha2::{Digest, Sha256};
 use ureq::tls::{RootCerts, TlsConfig};
 
@@ -111,8 +112,10 @@ fn download(url: &str, digest: &str, path: &Path) -> Result<(), Box<dyn std::err
         .timeout_connect(patience)
         .timeout_recv_response(Some(Duration::from_secs(120)))
         .timeout_recv_body(Some(Duration::from_secs(900)));
-    let bytes =
-        checked(settings.build().new_agent().get(url).call()?.into_body().into_reader(), digest)?;
+    let body = settings.build().new_agent().get(url).call()?.into_body();
+    let total = body.content_length().map_or(Total::Unknown, Total::Bytes);
+    let _stage = progress::stage("downloading", total);
+    let bytes = checked(progress::Counted(body.into_reader()), digest)?;
     let folder = path.with_file_name("");
     std::fs::create_dir_all(&folder)?;
     // Under sudo the cache is still the caller's to read.

@@ -39,6 +39,7 @@ pub fn fetch(package: Option<&str>, cache: &Path, progress: &dyn Progress) -> Re
     }
     let kernels = cache.join("kernels").canonicalize().doing("find the cache")?;
     progress.note(&format!("fetching a guest kernel with apt, into {}", kernels.display()));
+    let _stage = porthole_progress::stage("downloading", porthole_progress::Total::Unknown);
     let work = kernels.join(UNFINISHED);
     let _ = fs::remove_dir_all(&work);
     let fetched =

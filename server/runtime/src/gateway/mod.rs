@@ -103,10 +103,14 @@ fn check_route(policy: &Policy) -> Result<(), Error> {
         return Err(Error::Request(why.into()));
     }
     let is_passed = |host| policy.gateway.pass.contains(host);
-    match policy.secrets.iter().find_map(|(name, it)| Some((name, it.hosts.iter().find(|it| is_passed(it))?))) {
-        Some((name, host)) => {
-            Err(Error::Request(format!("{host} is to pass through unread, so {name} cannot be put in for it")))
-        }
+    match policy
+        .secrets
+        .iter()
+        .find_map(|(name, it)| Some((name, it.hosts.iter().find(|it| is_passed(it))?)))
+    {
+        Some((name, host)) => Err(Error::Request(format!(
+            "{host} is to pass through unread, so {name} cannot be put in for it"
+        ))),
         None => Ok(()),
     }
 }

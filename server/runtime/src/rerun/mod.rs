@@ -83,7 +83,9 @@ impl Rerun {
             ))
         })?;
         if ["HTTPS_PROXY", "https_proxy"].iter().any(|it| std::env::var_os(it).is_some()) {
-            run.policy.iter_mut().for_each(|it| drop(it.gateway.proxy.take_if(|url| url.contains(MARKER))));
+            run.policy
+                .iter_mut()
+                .for_each(|it| drop(it.gateway.proxy.take_if(|url| url.contains(MARKER))));
         }
         let guest = run.guest.as_mut().expect("a rerun has one");
         guest.answers = match &changes.answers {
