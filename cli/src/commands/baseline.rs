@@ -64,6 +64,7 @@ pub struct LearnArguments {
 
 #[derive(Args)]
 pub struct DiffArguments {
+    /// The profile, as given to `run --profile`
     #[arg(long, value_name = "P", required_unless_present = "session")]
     profile: Option<String>,
     /// [default: the one before NEW]

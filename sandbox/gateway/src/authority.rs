@@ -64,6 +64,8 @@ impl Authority {
             .with_safe_default_protocol_versions()?
             .with_no_client_auth()
             .with_single_cert(chain, PrivatePkcs8KeyDer::from(key.serialize_der()).into())?;
+        // From so near, a ticket comes just as a client first writes, and that hangs one that reads on another thread.
+        server.send_tls13_tickets = 0;
         server.alpn_protocols = ["h2", "http/1.1", "http/1.0"].map(Vec::from).into();
         if by_host.len() >= CERTIFICATES_KEPT {
             by_host.clear();

@@ -19,7 +19,7 @@ fn pip_npm_and_the_sdks_need_no_setting() {
     // An emulated guest takes minutes to import the SDKs. `policy.py` speaks their APIs in any run.
     let has_sdks = lab::scaled(0, 1) == 1;
     let sdks = if has_sdks { format!("{python} sdks.py") } else { "true".into() };
-    world.shell(&mut command, &format!("{python} installers.py && {sdks}")).ends_with(0);
+    world.shell(&mut command, &format!("{python} everyday.py && {sdks}")).ends_with(0);
 
     for path in ["from-pip/my_agent.py", "from-npm/node_modules/my-agent/agent.js"] {
         assert!(world.lab.workspace().join(path).is_file(), "no {path}");
@@ -33,7 +33,7 @@ fn the_sdks_have_their_keys_and_their_denials(world: &World) {
     for path in ["/v1/chat/completions", "/v1/responses"] {
         assert_eq!(world.header(path, "authorization"), format!("Bearer {}", key(2)));
     }
-    assert_eq!(world.header("/v1/messages", "x-api-key"), key(3));
+    assert_eq!(world.header("/v1/messages", "authorization"), format!("Bearer {}", key(3)));
     assert!(world.requests_with("forbidden").iter().all(|it| it["path"] != "sdk"));
     assert_eq!(world.requests_with("echo allowed").len(), 2);
     world.assert_rows(

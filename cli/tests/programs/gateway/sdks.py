@@ -5,8 +5,7 @@ import os
 
 import anthropic
 import openai
-import websockets.sync.client
-from client import KEY, run, same
+from client import run, same
 from mcp import Client
 
 URL = f"https://localhost:{os.environ['MAIN']}"
@@ -66,12 +65,6 @@ def case_mcp():
     for mode in ("legacy", "2026-07-28"):
         denied, allowed = asyncio.run(converse(mode))
         same((allowed.content[0].text, denied.is_error), ("allowed\n", True))
-
-
-def case_a_websocket_that_offers_compression():
-    with websockets.sync.client.connect(f"wss://localhost:{os.environ['SOCKET']}/echo", additional_headers=KEY, open_timeout=300) as peer:
-        peer.send(["in ", "pieces"])
-        same(peer.recv(), "in pieces " + "*" * 32)
 
 
 run(globals())

@@ -1,10 +1,11 @@
-"""pip and npm, with no setting for the gateway."""
+"""pip, npm and a WebSocket library, with no setting for the gateway."""
 
 import os
 import subprocess
 import sys
 
-from client import run
+import websockets.sync.client
+from client import KEY, run, same
 
 REGISTRY = f"https://localhost:{os.environ['OTHER']}/registry"
 
@@ -15,6 +16,12 @@ def case_pip():
 
 def case_npm():
     subprocess.run(["npm", "install", "--registry", REGISTRY, "--prefix", "from-npm", "--no-audit", "my-agent"], check=True)
+
+
+def case_a_websocket_that_offers_compression():
+    with websockets.sync.client.connect(f"wss://localhost:{os.environ['SOCKET']}/echo", additional_headers=KEY, open_timeout=300) as peer:
+        peer.send(["in ", "pieces"])
+        same(peer.recv(), "in pieces " + "*" * 32)
 
 
 run(globals())
