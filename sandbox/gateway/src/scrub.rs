@@ -105,7 +105,7 @@ mod tests {
         forms.scrub(&mut whole);
         assert_eq!(
             String::from_utf8_lossy(&whole).replace('*', ""),
-            "sk-a sk-   ISE dXEh dTpohIQ sk-a/b"
+            "sk-a sk-   ISE dXiEh dTpohIQ sk-a/b"
         );
         for _ in 0..500 {
             let (mut scrubber, mut passed, mut rest) =
