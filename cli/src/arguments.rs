@@ -44,6 +44,15 @@ pub struct Arguments {
     /// Work on a server's store, with the token in PORTHOLE_TOKEN
     #[arg(long, global = true, value_name = "URL")]
     pub server: Option<String>,
+    /// Join the store to a fleet's bucket: writers upload to it, and readers see every host's rows
+    #[arg(
+        long,
+        global = true,
+        env = "PORTHOLE_REMOTE",
+        value_name = "s3://BUCKET/PREFIX",
+        hide_env_values = true
+    )]
+    pub remote: Option<String>,
     #[command(subcommand)]
     pub command: Command,
 }
@@ -63,6 +72,12 @@ pub enum Command {
     /// Test and list the targets that events are sent to: OTLP, Splunk, syslog and webhooks
     #[command(subcommand)]
     Push(PushCommand),
+    /// The hosts that share a bucket; it needs --remote
+    #[command(subcommand)]
+    Fleet(crate::commands::fleet::FleetCommand),
+    /// Machines that run queries over a fleet's bucket together
+    #[command(subcommand)]
+    Cluster(crate::commands::cluster::ClusterCommand),
     /// Who may use a server
     #[command(subcommand)]
     Token(TokenCommand),
@@ -158,6 +173,8 @@ pub enum Command {
         query: Option<String>,
         #[arg(long, value_enum, default_value_t)]
         format: Format,
+        #[command(flatten)]
+        workers: crate::commands::cluster::Workers,
     },
     /// Write an audit trail: a bundle that proves itself, a page, a spreadsheet or a terminal recording
     Export(Box<ExportArguments>),

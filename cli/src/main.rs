@@ -22,7 +22,8 @@ const WRONG_USAGE: u8 = 2;
 
 fn main() -> ExitCode {
     let arguments = Arguments::parse();
-    let is_lasting = matches!(arguments.command, Command::Serve(_) | Command::Attach(_));
+    let is_lasting =
+        matches!(arguments.command, Command::Serve(_) | Command::Attach(_) | Command::Cluster(_));
     if std::io::stderr().is_terminal() && !is_lasting {
         porthole_progress::show();
     }
@@ -45,10 +46,10 @@ fn main() -> ExitCode {
 }
 
 fn is_usage(error: &anyhow::Error) -> bool {
-    use porthole_query::Error::{Store, Unreadable};
+    use porthole_query::Error::{Cluster, Store, Unreadable};
     let of_query = |error: &porthole_query::Error| match error {
         Store(error) => error.is_usage(),
-        other => !matches!(other, Unreadable(_)),
+        other => !matches!(other, Unreadable(_) | Cluster(_)),
     };
     error.is::<values::Usage>()
         || error.is::<porthole_workspace::RestoreError>()

@@ -11,7 +11,7 @@ use crate::widgets::values::{self, bare_time, block, chip, code, count, severity
 use crate::widgets::{chart, empty, facts, input, panel, panel_with, scrolling, url};
 use crate::{Problem, Result};
 
-const DECIDED: &str = "findings left join (select finding_id, last_value(decision order by seq) as decision from decisions group by 1) using (finding_id)";
+const DECIDED: &str = "findings left join (select finding_id, last_value(decision order by position, seq) as decision from decisions group by 1) using (finding_id)";
 
 #[derive(Default, Deserialize)]
 struct Record {

@@ -20,6 +20,8 @@ pub enum Error {
     Failed(String),
     #[error("cannot read the store: {0}")]
     Unreadable(String),
+    #[error("{0}")]
+    Cluster(String),
     #[error("there is no session yet; record one with `porthole run`")]
     NoSessions,
     #[error("no session has the id, prefix or name `{0}`; `porthole sessions` lists them")]
@@ -42,6 +44,12 @@ impl Error {
                 path: path.clone(),
                 why: why.clone(),
             });
+        }
+        let mut causes =
+            std::iter::successors(Some(&error as &dyn std::error::Error), |it| it.source());
+        if let Some(porthole_store::Error::Bucket(cause)) = causes.find_map(|it| it.downcast_ref())
+        {
+            return Self::Store(cause.clone().into());
         }
         match error.find_root() {
             External(_) | IoError(_) | ObjectStore(_) | ParquetError(_) => {

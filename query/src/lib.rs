@@ -2,6 +2,9 @@
 
 mod catalog;
 mod cells;
+mod chores;
+#[cfg(feature = "cluster")]
+pub mod cluster;
 mod describe;
 mod error;
 mod functions;
@@ -9,6 +12,7 @@ mod listings;
 mod narrowing;
 mod reader;
 mod scan;
+mod scope;
 mod script;
 mod size;
 mod views;
@@ -54,6 +58,8 @@ pub struct Engine {
     catalog: Catalog,
     context: SessionContext,
     interruptible: bool,
+    #[cfg(feature = "cluster")]
+    cluster: Option<cluster::Cluster>,
 }
 
 /// A query's rows, which are computed as they are read.
@@ -118,10 +124,9 @@ fn context(catalog: Catalog) -> Result<SessionContext, DataFusionError> {
         state = state.with_physical_optimizer_rules(rules);
     }
     let context = SessionContext::new_with_state(state.build());
-    let rarities = Arc::new(Rarities::stored_in(catalog.snapshot.clone()));
-    functions(&Arc::new(Families::stored_in(catalog.snapshot.clone())), rarities)
-        .into_iter()
-        .for_each(|function| context.register_udf(function));
+    let snapshot = catalog.snapshot.clone();
+    let source: functions::Source = Arc::new(move || Ok(snapshot.clone()));
+    functions::stored_in(&source).into_iter().for_each(|function| context.register_udf(function));
     context
         .catalog("datafusion")
         .expect("the default catalog")
@@ -182,6 +187,8 @@ impl Engine {
             context: context(catalog.clone()).map_err(Error::failed)?,
             catalog,
             interruptible: false,
+            #[cfg(feature = "cluster")]
+            cluster: None,
         })
     }
 
@@ -247,7 +254,15 @@ impl Engine {
             let values = values.collect::<Result<Vec<_>, _>>();
             plan = values.and_then(|values| plan.with_param_values(values)).map_err(mistake)?;
         }
-        let start = async { self.context.execute_logical_plan(plan).await?.execute_stream().await };
+        let start = async {
+            let context = self.context.clone();
+            #[cfg(feature = "cluster")]
+            let context = match &self.cluster {
+                Some(cluster) => cluster.context_for(&plan, &context).await?,
+                None => context,
+            };
+            context.execute_logical_plan(plan).await?.execute_stream().await
+        };
         let mut stream = RUNTIME.block_on(start).map_err(|error| match error.find_root() {
             DataFusionError::External(_) => Error::failed(error),
             _ => mistake(error),
@@ -260,7 +275,13 @@ impl Engine {
             Either::Left(_) => Some(Err(Error::Failed("it was interrupted".to_owned()))),
             Either::Right((batch, _)) => batch.map(|batch| batch.map_err(Error::failed)),
         };
-        Ok(Answer { schema, batches: Box::new(std::iter::from_fn(next)) })
+        let batches = std::iter::from_fn(next);
+        #[cfg(feature = "cluster")]
+        if let Some(cluster) = self.cluster.clone() {
+            let batches = Box::new(batches.map(move |it| it.map_err(|error| cluster.blame(error))));
+            return Ok(Answer { schema, batches });
+        }
+        Ok(Answer { schema, batches: Box::new(batches) })
     }
 
     /// The rows of a small answer, as structs whose fields are its columns.

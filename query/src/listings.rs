@@ -38,7 +38,7 @@ impl Filter {
     /// Each with the last decision about it. `all` adds those that are not active.
     pub fn findings(&self, columns: &str, all: bool) -> String {
         let decided = "(select findings.*, decided.decision from findings left join (
-            select finding_id, last_value(decision order by seq) as decision from decisions group by finding_id
+            select finding_id, last_value(decision order by position, seq) as decision from decisions group by finding_id
         ) as decided on decided.finding_id = findings.finding_id)";
         let shown = if all { "true" } else { "status = 'active'" };
         format!(

@@ -25,6 +25,7 @@ use futures::{TryStreamExt, stream};
 use porthole_schema::{SessionId, Table};
 use porthole_store::Snapshot;
 
+use crate::chores::{Chore, ChoresExec};
 use crate::reader::Readers;
 
 pub struct EventTable {
@@ -142,7 +143,21 @@ impl TableProvider for EventTable {
         _limit: Option<usize>,
     ) -> Result<Arc<dyn ExecutionPlan>> {
         let wanted = |id: &str| filters.iter().all(|filter| for_session(filter, id) != Some(false));
-        if self.snapshot.is_limited() {
+        if self.snapshot.is_merged {
+            let projection =
+                projection.cloned().unwrap_or_else(|| (0..self.schema.fields().len()).collect());
+            let schema = self.schema.project(&projection)?;
+            let columns = Vec::from_iter(schema.fields().iter().map(|it| it.name().as_str()));
+            let readings =
+                self.snapshot.readings(self.table, &wanted, &columns).map_err(external)?;
+            let chores = readings.into_iter().map(Chore::Read).collect();
+            return Ok(ChoresExec::of(
+                chores,
+                projection,
+                schema.into(),
+                state.config().target_partitions(),
+            ));
+        } else if self.snapshot.is_limited() {
             return self.within_limits(&wanted, projection);
         }
         let logged = self.snapshot.logged(self.table, &wanted).map_err(external)?;

@@ -10,9 +10,13 @@ select
     case
         when revoked is not null then 'revoked'
         when until <= now() then 'expired'
+        when seq > 1000000000000 and detail is null then 'superseded'
         else 'active'
-    end as status -- `active`, `expired` or `revoked`.
+    end as status -- `active`, `expired` or `revoked`; in a fleet, `superseded` if it is from before its host joined.
 from actions
-left join (select distinct detail as revoked from actions where action = 'exception_revoke')
-    on revoked = cast(seq as varchar)
+left join (
+    -- In a fleet each host's numbers have a band, which an id from before it joined lacks.
+    select distinct case when id < 1000000000000 then id + seq - seq % 1000000000000 else id end as revoked
+    from (select try_cast(detail as bigint) as id, seq from actions where action = 'exception_revoke')
+) on revoked = seq
 where action = 'exception_add'

@@ -17,7 +17,7 @@ select
     array_sort(array_agg(distinct session_id)) as sessions -- Every session that it has findings in.
 from findings
 left join (
-    select finding_id as decided, last_value(decision order by seq) as decision from decisions group by finding_id
+    select finding_id as decided, last_value(decision order by position, seq) as decision from decisions group by finding_id
 ) on decided = finding_id
 left join (
     select incident_id as assigned, last_value(assignee order by position) as assignee from assignments group by incident_id

@@ -171,6 +171,6 @@ pub fn follow(
         if session.has_ended() {
             return Ok(());
         }
-        std::thread::sleep(POLL_EVERY);
+        std::thread::sleep(if store.remote().is_some() { 5 * POLL_EVERY } else { POLL_EVERY });
     }
 }

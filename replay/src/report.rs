@@ -19,6 +19,8 @@ pub struct Report<'a> {
     pub checkpoint: &'a str,
     /// Whether the page comes with its proofs.
     pub in_bundle: bool,
+    /// Of a fleet: how each host stands, and when it was down.
+    pub hosts: &'a [String],
 }
 
 type Row = Map<String, Value>;
@@ -38,7 +40,7 @@ impl Report<'_> {
             ("Sessions", sessions),
             ("Findings", format!("select severity, {ts} as time, session_id as session, rule, status, summary from findings order by severity_rank desc, ts")),
             ("Gaps in the record", "select session_id as session, kind, source, reason, count(*) as times, sum(lost) as lost from gaps group by 1, 2, 3, 4 order by kind != 'lost', 1, 3, 4".into()),
-            ("Done to the record", format!("select {ts} as time, actor, action, target as session, reason, detail from access_log order by seq")),
+            ("Done to the record", format!("select {ts} as time, actor, action, target as session, reason, detail from access_log order by ts, seq")),
         ];
         let mut sections = Vec::new();
         for (title, sql) in tables {
@@ -65,6 +67,10 @@ impl Report<'_> {
                 body {
                     h1 { "Audit trail" }
                     p { "It holds " (printable(self.selection)) ". Times are UTC." }
+                    @if !self.hosts.is_empty() {
+                        h2 { "Collectors" }
+                        ul { @for line in self.hosts { li { (printable(line)) } } }
+                    }
                     @for (title, rows) in &sections { h2 { (title) } (table(rows)) }
                     h2 { "What each session did" }
                     @if told.len() > stories.len() {

@@ -7,7 +7,7 @@ use xshell::{Shell, cmd};
 
 use crate::{build, install, probes, setup, stage, test};
 
-pub const AREAS: [&str; 16] = [
+pub const AREAS: [&str; 17] = [
     "probes",
     "guest",
     "fidelity",
@@ -23,6 +23,7 @@ pub const AREAS: [&str; 16] = [
     "console",
     "push",
     "gateway",
+    "fleet",
     "install",
 ];
 
@@ -111,6 +112,7 @@ pub fn run(sh: &Shell, area: &str) -> Result<()> {
         "console" => stage("console", || tests_with(sh, &[], &["console::"])),
         "push" => stage("push", || tests_with(sh, &[], &["push::", "cef::", "any_value::"])),
         "gateway" => on_each_kernel(sh, &["auto"], &["gateway::"]),
+        "fleet" => stage("fleet", || tests_with(sh, &[], &["fleet::"])),
         _ => bail!("there is no area `{area}`; there are {}", AREAS.join(", ")),
     }
 }

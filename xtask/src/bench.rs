@@ -114,8 +114,9 @@ pub fn run(sh: &Shell, porthole: &Path, size: Size, sigma: Option<&Path>) -> Res
         .and_then(|()| bench.with_guests("gateway_bench", [size.requests, size.streams]))
         .and_then(|()| bench.with_guests("attach_bench", [size.attach_rounds, size.idle_seconds]))
         .and_then(|()| bench.with_guests("serve_bench", [size.sensors, size.serve_seconds]))
-        .and_then(|()| bench.with_python("console_bench", size.stored_sessions))
-        .and_then(|()| bench.with_python("push_bench", size.stored_sessions.div_ceil(100)));
+        .and_then(|()| bench.with_peers("console_bench", size.stored_sessions))
+        .and_then(|()| bench.with_peers("push_bench", size.stored_sessions.div_ceil(100)))
+        .and_then(|()| bench.with_peers("fleet_bench", size.stored_sessions));
     // Root made some of what is in it.
     as_root(sh, "rm").arg("-rf").arg(folder.path()).quiet().run()?;
     measured
@@ -255,9 +256,10 @@ impl<'a> Bench<'a> {
         Ok(command.arg(format!("{} -B", self.make(size))).quiet().run()?)
     }
 
-    fn with_python(&self, example: &str, sessions: usize) -> Result<()> {
+    fn with_peers(&self, example: &str, sessions: usize) -> Result<()> {
         let command = self.sh.cmd(self.porthole.with_file_name("examples").join(example));
         let command = command.env("PORTHOLE_TEST_PYTHON", crate::setup::python(self.sh)?);
+        let command = command.env("PORTHOLE_TEST_WEED", crate::setup::weed(self.sh)?);
         Ok(command.args([self.porthole, self.folder]).arg(sessions.to_string()).quiet().run()?)
     }
 

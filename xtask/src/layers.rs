@@ -4,7 +4,7 @@ use anyhow::{Context, Result, ensure};
 use xshell::Shell;
 
 /// A crate uses only those before it.
-pub const ORDER: [&str; 28] = [
+pub const ORDER: [&str; 29] = [
     "capng",
     "porthole-abi",
     "porthole-sensor",
@@ -13,6 +13,7 @@ pub const ORDER: [&str; 28] = [
     "porthole-detect",
     "porthole-protocols",
     "porthole-ledger",
+    "porthole-bucket",
     "porthole-store",
     "porthole-ingest",
     "porthole-confine",

@@ -37,6 +37,14 @@ fn main() -> Result<()> {
     // Not the folder that it was built in: checkouts can share a target folder.
     let own = std::env::var_os("CARGO_MANIFEST_DIR").context("run this as `cargo xtask`")?;
     sh.change_dir(Path::new(&own).parent().context("xtask is in the checkout")?);
+    // ring builds again whenever these differ, and DataFusion after it, so a plain `cargo` would share nothing with these tasks.
+    for (name, _) in std::env::vars_os() {
+        if ["CARGO_MANIFEST_", "CARGO_PKG_"].iter().any(|it| name.to_string_lossy().starts_with(it))
+        {
+            // SAFETY: there is no other thread yet.
+            unsafe { std::env::remove_var(name) };
+        }
+    }
     let args: Vec<String> = std::env::args().skip(1).collect();
     // These share one build.
     if args.first().is_some_and(|task| {
@@ -94,7 +102,7 @@ fn main() -> Result<()> {
 
 /// Builds everything, so that one set of features serves every command. Gives the binary.
 fn build(sh: &Shell) -> Result<PathBuf> {
-    cmd!(sh, "cargo build --locked --workspace --all-targets").run()?;
+    cmd!(sh, "cargo build --locked --workspace --all-targets --all-features").run()?;
     Ok(target_folder(sh)?.join("debug/porthole"))
 }
 

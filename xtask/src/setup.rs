@@ -126,8 +126,16 @@ pub fn vsock_device(sh: &Shell) -> Result<PathBuf> {
 
 /// `package` is its name, or that and `=` and a version.
 pub fn from_conda(sh: &Shell, package: &str) -> Result<PathBuf> {
-    let name = package.split('=').next().unwrap_or(package);
-    let root = tools_folder()?.join(name);
+    program_from_conda(sh, package, package.split('=').next().unwrap_or(package))
+}
+
+/// An S3 server.
+pub fn weed(sh: &Shell) -> Result<PathBuf> {
+    program_from_conda(sh, "seaweedfs", "weed")
+}
+
+fn program_from_conda(sh: &Shell, package: &str, name: &str) -> Result<PathBuf> {
+    let root = tools_folder()?.join(package.split('=').next().unwrap_or(package));
     let program = which::which(name).unwrap_or(root.join("bin").join(name));
     if !program.exists() {
         which::which("micromamba")

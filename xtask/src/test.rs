@@ -57,11 +57,13 @@ pub fn run(sh: &Shell) -> Result<()> {
 
 /// The tests load probes into this kernel, so they run as root.
 pub fn cargo_test(sh: &Shell) -> Result<Cmd<'_>> {
-    let command = cmd!(sh, "cargo test --locked --workspace --all-targets --no-fail-fast");
+    let command =
+        cmd!(sh, "cargo test --locked --workspace --all-targets --all-features --no-fail-fast");
     let command = command
         .env("PORTHOLE_TEST_PYTHON", setup::python(sh)?)
         .env("PORTHOLE_TEST_GRPCURL", setup::from_conda(sh, "grpcurl")?)
         .env("PORTHOLE_TEST_PROMETHEUS", setup::from_conda(sh, "prometheus=2.34.0")?)
+        .env("PORTHOLE_TEST_WEED", setup::weed(sh)?)
         .env("PORTHOLE_TEST_UV", setup::from_wheel(sh, "uv==0.13.8")?)
         .env("PORTHOLE_TEST_PIPX", setup::from_wheel(sh, "pipx==1.18.4")?)
         .env("PORTHOLE_TEST_AXE", setup::node_packages(sh)?.join("axe-core/axe.min.js"))

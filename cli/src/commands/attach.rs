@@ -131,10 +131,11 @@ pub fn attach(arguments: AttachArguments, places: Places) -> Result<u8> {
         policy: recording.policy(),
         model: recording.model.files(&places),
         protected: recording.protected,
-        store: places.store,
+        store: places.store.local(),
         shortfall: None,
     };
-    let (sources, exit_code) = (Sources::read(&folders.folders)?, AtomicU8::new(0));
+    let (sources, exit_code) =
+        (Sources::read_for(&places.store.local(), &folders.folders)?, AtomicU8::new(0));
     let ready = |what: &str| drop(writeln!(stderr(), "ready: {}", text::printable(what)));
     let report = |outcome: Outcome| {
         judging::tell_outcome(&outcome, quiet);

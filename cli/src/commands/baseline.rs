@@ -60,6 +60,8 @@ pub struct LearnArguments {
     /// Only those with this label; repeat it to ask for several
     #[arg(long = "label", value_name = "K=V", value_parser = values::label)]
     labels: Vec<(String, String)>,
+    #[command(flatten)]
+    workers: super::cluster::Workers,
 }
 
 #[derive(Args)]
@@ -107,7 +109,11 @@ fn percent(text: &str) -> Result<f64, &'static str> {
 pub fn baseline(places: &Places, command: BaselineCommand) -> Result<u8> {
     let engine = places.engine()?;
     match command {
-        BaselineCommand::Learn(arguments) => learn(places, &engine, arguments)?,
+        BaselineCommand::Learn(arguments) => learn(
+            places,
+            &super::cluster::engine_on(&arguments.workers, places, engine)?,
+            arguments,
+        )?,
         BaselineCommand::Show { profile, version, format } => {
             show(&stored(&engine, &profile, version)?, format)?
         }
@@ -160,7 +166,7 @@ const NOTABLE_RISE: f32 = 1.5;
 fn learn(
     places: &Places,
     engine: &Engine,
-    LearnArguments { profile, budget, sessions, since, until, labels }: LearnArguments,
+    LearnArguments { profile, budget, sessions, since, until, labels, .. }: LearnArguments,
 ) -> Result<()> {
     let history = History::of(
         engine,

@@ -106,6 +106,7 @@ pub fn export(places: &Places, arguments: ExportArguments) -> Result<()> {
         selection: &selection,
         public_key: &bundle.public_key(),
         checkpoint: &bundle.checkpoint,
+        hosts: &bundle.hosts.clone(),
         in_bundle: format == Form::Bundle,
     };
     let failed = || format!("cannot write {}", output.display());

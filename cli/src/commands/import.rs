@@ -59,10 +59,18 @@ pub fn import(arguments: ImportArguments, places: Places) -> Result<u8> {
             |order| if order == "day-first" { DateOrder::DayFirst } else { DateOrder::MonthFirst },
         );
     let calendar = Calendar { zone: timezone, order };
-    let import =
-        Import { store: places.store, format: from, files, calendar, naming: naming.into(), again };
-    let imported =
-        import.run(&Arc::new(judging::plan(Sources::read(&judging.folders.folders)?)), say)?;
+    let import = Import {
+        store: places.store.local(),
+        format: from,
+        files,
+        calendar,
+        naming: naming.into(),
+        again,
+    };
+    let imported = import.run(
+        &Arc::new(judging::plan(Sources::read_for(&import.store, &judging.folders.folders)?)),
+        say,
+    )?;
     if imported.is_empty() && judging.gate.is_set() {
         return Err(Usage(
             "--fail-on had nothing new to judge; `rules scan --fail-on` judges what is stored"

@@ -7,7 +7,6 @@ use std::sync::Arc;
 use anyhow::Result;
 use arrow::array::{ArrayRef, Float64Array, RecordBatch, StringArray, UInt64Array};
 use clap::Args;
-use porthole_detect::Keys;
 use porthole_policy::Policy;
 use porthole_runtime::{Found, Inspection};
 use porthole_schema::text;
@@ -60,7 +59,7 @@ pub fn inspect(
     let Policy { content, topics, .. } = policy.as_deref().cloned().unwrap_or_default();
     let (files, protected) =
         (files_in(files)?, files_in(&[&protected[..], &content.protect].concat())?);
-    let keys = Keys::read(places.store.keys()).ok();
+    let keys = places.fingerprint_keys().ok();
     let mut inspection =
         Inspection::new(keys, &protected, &topics, model.files(places), content.model_time, say)?;
     let (mut names, mut found) = (Vec::new(), Vec::new());

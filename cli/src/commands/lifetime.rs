@@ -17,10 +17,11 @@ use crate::places::Places;
 use crate::values::{self, Usage};
 use crate::{CHECK_FAILED, say};
 
+/// A host's own store may have only its confirmation of a hold. The fleet has the hold itself, and numbers its rows from 10^12.
 const HOLDS: &str = "select target as session_id, ts as since, actor, reason from (
-        select *, row_number() over (partition by target order by seq desc) as age
-        from access_log where action in ('hold', 'release')
-    ) where age = 1 and action = 'hold' order by seq";
+    select *, row_number() over (partition by target order by ts desc, seq desc) as age
+    from actions where action in ('hold', 'release') or (action = 'confirm' and detail in ('hold', 'release') and seq < 1000000000000)
+) where age = 1 and 'hold' in (action, detail) order by ts, seq";
 
 #[derive(Subcommand)]
 pub enum HoldCommand {
@@ -135,6 +136,11 @@ pub fn erase(places: &Places, arguments: &EraseArguments) -> Result<u8> {
         .running
         .iter()
         .for_each(|id| say(&format!("session {id} is still being recorded, and was not erased")));
+    for host in &outcome.awaited {
+        say(&format!(
+            "the bucket has none of it now; {host} erases its own copy when it next syncs, and `porthole fleet list` shows that"
+        ));
+    }
     // Whether or not anybody reads this, the code must tell of those.
     let _ = outcome.erased.iter().try_for_each(|id| writeln!(stdout(), "session {id} is erased"));
     Ok(if outcome.erased.len() == sessions.len() { 0 } else { CHECK_FAILED })
@@ -157,7 +163,7 @@ pub fn retention(places: &Places, arguments: RetentionArguments) -> Result<()> {
         return Ok(());
     }
     let (retention, mut due) = places.store.retention()?;
-    if arguments.apply && places.store.exists()? {
+    if arguments.apply && places.has_record()? {
         due = places.keeper().expire()?;
     }
     output::print(listing(&due)?.into(), arguments.format)?;
@@ -192,7 +198,7 @@ fn listing(due: &[Expiry]) -> Result<RecordBatch> {
 }
 
 pub fn compact(places: &Places) -> Result<u8> {
-    let Compaction { before, after, damaged } = match places.store.exists()? {
+    let Compaction { before, after, damaged } = match places.has_record()? {
         true => places.store.compact()?,
         false => Compaction::default(),
     };

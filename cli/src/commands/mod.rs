@@ -2,10 +2,12 @@
 
 pub mod attach;
 pub mod baseline;
+pub mod cluster;
 mod demo;
 pub mod doctor;
 pub mod export;
 pub mod feed;
+pub mod fleet;
 pub mod guests;
 pub mod import;
 pub mod inspect;
@@ -52,7 +54,11 @@ pub fn dispatch(arguments: Arguments) -> Result<u8> {
     if let Command::NetworkJudge = arguments.command {
         return porthole_network::serve().context("the network's judge failed").map(|()| 0);
     }
-    let places = Places::new(arguments.store)?;
+    let mut places = Places::new(arguments.store)?;
+    let is_here = arguments.server.is_none() && places.bundle().is_none();
+    if let Some(remote) = arguments.remote.filter(|it| is_here && !it.is_empty()) {
+        places = places.in_fleet(remote.parse().map_err(|why| Usage(format!("--remote: {why}")))?);
+    }
     match (arguments.command, arguments.server) {
         (Command::Worker, None) => remote::work(places),
         (command, Some(url)) => remote::ask(&url, command, places),
@@ -62,6 +68,10 @@ pub fn dispatch(arguments: Arguments) -> Result<u8> {
 
 /// Gives the exit code.
 pub fn here(command: Command, places: Places) -> Result<u8> {
+    fleet::around(command, places, carry_out)
+}
+
+fn carry_out(command: Command, places: Places) -> Result<u8> {
     let reads_only = matches!(
         command,
         Command::Sql { .. }
@@ -97,7 +107,11 @@ pub fn here(command: Command, places: Places) -> Result<u8> {
         Command::Sensor(command) => attach::sensor(command)?,
         Command::Doctor(arguments) => return doctor::doctor(&places, arguments),
         Command::Demo => return demo::demo(&places),
-        Command::Sql { query, format } => sql::sql(&places, None, query, format)?,
+        Command::Sql { query, format, workers } => {
+            sql::sql(&sql::Target { places: &places, server: None, workers }, query, format)?
+        }
+        Command::Fleet(command) => fleet::fleet(&places, command)?,
+        Command::Cluster(command) => cluster::work(places, command)?,
         Command::Serve(arguments) => serve::serve(*arguments, places)?,
         Command::Feed(arguments) => feed::feed(&places, None, &arguments)?,
         Command::Push(command) => return push::push(&places, command),
@@ -179,14 +193,18 @@ fn hook(places: &Places) -> Result<()> {
     let json = claim::read(std::io::stdin()).map_err(|why| Usage(why.to_string()))?;
     match std::env::var_os(claim::SESSION_VARIABLE) {
         Some(_) => Ok(claim::send(json)?),
-        None => Ok(porthole_runtime::record_claim(&places.store, &json)?),
+        None => Ok(porthole_runtime::record_claim(&places.store.local(), &json)?),
     }
 }
 
 /// This binary, for commands that are scripts of other commands.
 fn porthole(store: &std::path::Path) -> Result<std::process::Command> {
     let mut command = std::process::Command::new(std::env::current_exe()?);
-    command.arg("--store").arg(store).stdin(std::process::Stdio::null());
+    command
+        .arg("--store")
+        .arg(store)
+        .env_remove("PORTHOLE_REMOTE")
+        .stdin(std::process::Stdio::null());
     Ok(command)
 }
 

@@ -45,7 +45,7 @@ pub struct AnswerArguments {
 
 pub fn answer(places: &Places, is_allowed: bool, arguments: &AnswerArguments) -> Result<()> {
     let AnswerArguments { response: ResponseArguments { session, reason }, question } = arguments;
-    let session = places.engine()?.find_session(session)?;
+    let session = running(places, session)?;
     let (id, tool) = porthole_runtime::answer_question(
         &places.keeper(),
         &session,
@@ -74,7 +74,7 @@ pub fn policy(places: &Places, command: PolicyCommand) -> Result<()> {
 }
 
 pub fn respond(places: &Places, response: Response, arguments: &ResponseArguments) -> Result<()> {
-    let session = places.engine()?.find_session(&arguments.session)?;
+    let session = running(places, &arguments.session)?;
     say(
         &match (response.give(&places.keeper(), &session, arguments.reason.as_deref())?, response) {
             (true, _) => format!("session {session} is {}", response.participle()),
@@ -83,4 +83,16 @@ pub fn respond(places: &Places, response: Response, arguments: &ResponseArgument
         },
     );
     Ok(())
+}
+
+/// An outage must not keep anybody from stopping a session on this host.
+fn running(places: &Places, session: &str) -> Result<porthole_schema::SessionId> {
+    let engine = match places.engine() {
+        Err(why) if places.store.remote().is_some() && places.store.exists()? => {
+            say(&format!("{why}; looking only among this host's sessions"));
+            porthole_query::Engine::open(&places.store.local())?
+        }
+        engine => engine?,
+    };
+    Ok(engine.find_session(session)?)
 }

@@ -113,6 +113,7 @@ pub fn rerun(arguments: RerunArguments, places: Places) -> Result<u8> {
         RunArguments::augment_args(clap::Command::new("run")).try_get_matches_from(["run", "-"])?;
     let mut defaults = RunArguments::from_arg_matches(&defaults)?;
     defaults.accel = arguments.accel.unwrap_or(defaults.accel);
+    let store = places.store.clone();
     let mut run = run::plan(defaults, places)?.0;
     (run.argv, run.variables, run.naming) =
         (arguments.argv, arguments.variables, arguments.naming.into());
@@ -134,7 +135,10 @@ pub fn rerun(arguments: RerunArguments, places: Places) -> Result<u8> {
     let has_notes = !rerun.notes.is_empty();
     drop(rerun);
     if !quiet {
-        let engine = Engine::open(&run.store)?;
+        if store.remote().is_some() && store.sync().is_err() {
+            return Ok(code);
+        }
+        let engine = Engine::open(&store)?;
         let [before, after] =
             [Recorded::open(&engine, original)?, Recorded::open(&engine, session)?];
         let sides = [

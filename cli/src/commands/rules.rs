@@ -53,11 +53,13 @@ pub struct ScanArguments {
     sessions: Vec<String>,
     /// Store the findings that are new. Without this nothing is written
     #[arg(long)]
-    commit: bool,
+    pub commit: bool,
     #[command(flatten)]
     listing: Listing,
     #[command(flatten)]
     judging: JudgingArguments,
+    #[command(flatten)]
+    workers: super::cluster::Workers,
 }
 
 pub fn rules(places: &Places, command: RulesCommand) -> Result<u8> {
@@ -152,17 +154,19 @@ fn test(pack: &Arc<Pack>) -> Result<u8> {
 }
 
 fn scan(places: &Places, arguments: &ScanArguments) -> Result<u8> {
-    let ScanArguments { sessions, commit, listing, judging } = arguments;
+    let ScanArguments { sessions, commit, listing, judging, workers } = arguments;
     if let Some(bundle) = places.bundle().filter(|_| *commit) {
         return Err(
             Usage(format!("{} is a bundle, which can only be read", bundle.display())).into()
         );
     }
-    let pack = Arc::new(judging::plan(places.rules(&judging.folders.folders)?));
+    let sources = places.rules(&judging.folders.folders)?;
+    let job = workers.are_named().then(|| sources.to_job());
+    let pack = Arc::new(judging::plan(sources));
     if places.bundle().is_none() {
         pack.use_baselines_of(&places.store);
     }
-    let commit = *commit && places.store.exists()?;
+    let commit = *commit && places.has_record()?;
     let _turn = commit.then(|| places.store.take_turn()).transpose()?;
     let (engine, filter) = (Arc::new(places.engine()?), listing.filter());
     let mut writer = commit.then(|| places.store.writer()).transpose()?;
@@ -170,14 +174,30 @@ fn scan(places: &Places, arguments: &ScanArguments) -> Result<u8> {
     let sessions = chosen(&engine, sessions, &filter.labels)?;
     let rows = sessions.iter().map(|it| engine.snapshot().sessions()[it].last_seq as u64).sum();
     let stage = progress::stage("scanning rows", Total::Count(rows));
+    let heard = |id: &str| {
+        progress::advance(engine.snapshot().sessions().get(id).map_or(0, |it| it.last_seq as u64))
+    };
+    let answers = job
+        .map(|job| super::cluster::scan_on(workers, places, job, &sessions, heard))
+        .transpose()?;
     for session in sessions {
-        let mut judgement = match porthole_rules::scan(&pack, &engine, &session) {
-            Err(porthole_rules::Error::Query(damage @ porthole_query::Error::Store(_))) => {
-                say(&format!("session {session} was not scanned: {damage}"));
-                code = CHECK_FAILED;
-                continue;
-            }
-            judgement => judgement?,
+        let judged =
+            match answers.as_ref().map(|all| pack.read_answer(&session, &all[session.as_str()])) {
+                Some(answer) => answer,
+                None => match porthole_rules::scan(&pack, &engine, &session) {
+                    Err(porthole_rules::Error::Query(porthole_query::Error::Store(damage)))
+                        if !damage.is_outage() =>
+                    {
+                        Err(damage.to_string())
+                    }
+                    judgement => Ok(judgement?),
+                },
+            };
+        let Ok(mut judgement) =
+            judged.inspect_err(|why| say(&format!("session {session} was not scanned: {why}")))
+        else {
+            code = CHECK_FAILED;
+            continue;
         };
         judgement.findings.retain(|it| filter.admits(it.ts(), it.rule().severity));
         judgement

@@ -156,7 +156,7 @@ pub(super) fn plan(arguments: RunArguments, places: Places) -> Result<(Run, Judg
         cache: places.cache,
     };
     let run = Run {
-        store: places.store,
+        store: places.store.local(),
         policy,
         protected: arguments.recording.protected,
         model,
@@ -176,8 +176,8 @@ pub(super) fn plan(arguments: RunArguments, places: Places) -> Result<(Run, Judg
 /// Gives the session and the exit code.
 pub(super) fn record(run: &Run, judging: JudgingArguments, quiet: bool) -> Result<(SessionId, u8)> {
     let JudgingArguments { folders, gate } = judging;
-    let sources = Sources::read(&folders.folders)?;
-    let outcome = match folders.folders.is_empty() {
+    let sources = Sources::read_for(&run.store, &folders.folders)?;
+    let outcome = match folders.folders.is_empty() && sources.texts.is_empty() {
         true => run.record(|| sources.plan(), say)?,
         // A mistake in the user's rules is told before the command takes the terminal.
         false => {

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use anyhow::Result;
 use clap::{Args, Subcommand};
 use porthole_abi::wire::KEYS_READ_LIMIT;
-use porthole_detect::{EscrowKey, Keys, Place, Vault, personal};
+use porthole_detect::{EscrowKey, Place, Vault, personal};
 use porthole_query::literal;
 use porthole_schema::text;
 use serde::Deserialize;
@@ -88,7 +88,7 @@ fn fingerprints(places: &Places, file: &Path) -> Result<Vec<String>> {
     if text.trim().is_empty() || bytes.len() as u64 > KEYS_READ_LIMIT {
         return Err(unusable(&"it is empty, or past 1 MiB").into());
     }
-    let keys = Arc::new(Keys::read(places.store.keys())?);
+    let keys = Arc::new(places.fingerprint_keys()?);
     let found = Vault::new(keys.clone()).find(text.as_bytes(), Place::Keys);
     let lines = text.lines().map(|line| keys.fingerprint(line.trim().as_bytes())).take(256);
     let personal = personal::find(text.as_bytes())

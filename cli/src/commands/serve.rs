@@ -30,6 +30,9 @@ pub struct ServeArguments {
     /// Record the guest of each socket that is in this folder, for as long as it is there
     #[arg(long, value_name = "DIR")]
     watch: Option<PathBuf>,
+    /// With --remote: record and upload, and leave it to another `serve` to be the front door
+    #[arg(long)]
+    collector: bool,
     /// Only print a unit for systemd
     #[arg(long)]
     print_unit: bool,
@@ -40,15 +43,35 @@ pub struct ServeArguments {
 }
 
 pub fn serve(arguments: ServeArguments, places: Places) -> Result<()> {
-    let ServeArguments { config, grpc, http, allow_plaintext, watch, print_unit, model, rules } =
-        arguments;
+    let ServeArguments {
+        config,
+        grpc,
+        http,
+        allow_plaintext,
+        watch,
+        collector,
+        print_unit,
+        model,
+        rules,
+    } = arguments;
     if print_unit {
         return Ok(write!(stdout(), "{SYSTEMD_UNIT}")?);
+    }
+    if collector && places.store.remote().is_none() {
+        return Err(
+            crate::values::Usage("--collector needs --remote s3://BUCKET/PREFIX".into()).into()
+        );
     }
     let file = config.or_else(|| places.server_settings());
     let overrides =
         Overrides { file, grpc, http, allow_plaintext, folder: watch, rules: rules.folders };
-    let serve = Serve { model: model.files(&places), store: places.store, overrides, note: say };
+    let serve = Serve {
+        model: model.files(&places),
+        store: places.store,
+        is_collector: collector,
+        overrides,
+        note: say,
+    };
     Ok(serve
         .run(|[grpc, http]| drop(writeln!(stderr(), "ready: gRPC on {grpc} and HTTP on {http}")))?)
 }

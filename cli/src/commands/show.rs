@@ -59,10 +59,13 @@ pub fn show(places: &Places, arguments: ShowArguments) -> Result<()> {
     let found = |engine| Ok((find(&engine, session)?, engine));
     // A session's name comes first, as any file may have that name too.
     let is_file = places.job.is_none() && Path::new(session).is_file();
-    let in_store = if is_file && !places.store.exists().unwrap_or(false) {
+    let in_store = if is_file && !places.has_record().unwrap_or(false) {
         Err(Error::NoSessions.into())
     } else {
-        places.engine().and_then(found)
+        alone(places, session)
+            .filter(|_| why.is_none())
+            .map_or_else(|| places.engine(), Ok)
+            .and_then(found)
     };
     let (id, engine) = match in_store {
         Err(_) if is_file => return each_in_bundle(session.as_ref(), tell),
@@ -78,6 +81,15 @@ pub fn show(places: &Places, arguments: ShowArguments) -> Result<()> {
         porthole_replay::follow(&places.store, &id, seq, &focus, stdout())?;
     }
     Ok(())
+}
+
+/// Of a large fleet, just the session with this id and the access log. A lasting home links it to others.
+fn alone(places: &Places, id: &str) -> Option<Engine> {
+    let wanted = places.store.remote().map(|_| [id.into(), SessionId::store()].into())?;
+    let engine = Engine::of(places.store.snapshot_of(&wanted).ok()?).ok()?;
+    let homeless =
+        engine.rows::<serde_json::Value>("select 1 from sessions where home is null").ok()?;
+    (!homeless.is_empty()).then_some(engine)
 }
 
 fn each_in_bundle(path: &Path, tell: impl Fn(&Engine, &SessionId) -> Result<()>) -> Result<()> {

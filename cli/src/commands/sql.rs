@@ -8,17 +8,20 @@ use porthole_query::split_statements;
 use rustyline::DefaultEditor;
 use rustyline::error::ReadlineError;
 
+use super::cluster::{self, Workers};
 use crate::output::{self, Format};
 use crate::places::Places;
 use crate::say;
 use crate::values::Usage;
 
-pub fn sql(
-    places: &Places,
-    server: Option<&Client>,
-    query: Option<String>,
-    format: Format,
-) -> Result<()> {
+/// What answers.
+pub struct Target<'a> {
+    pub places: &'a Places,
+    pub server: Option<&'a Client>,
+    pub workers: Workers,
+}
+
+pub fn sql(target: &Target, query: Option<String>, format: Format) -> Result<()> {
     let script = match query {
         Some(query) if query.starts_with("--") && !query.contains('\n') => {
             return Err(Usage(format!("there is no option {query}")).into());
@@ -27,35 +30,31 @@ pub fn sql(
             return Err(Usage("the query is empty".into()).into());
         }
         Some(query) => query,
-        None if stdin().is_terminal() => return shell(places, server, format),
+        None if stdin().is_terminal() => return shell(target, format),
         None => std::io::read_to_string(stdin())
             .map_err(|error| Usage(format!("cannot read the queries: {error}")))?,
     };
-    run_script(places, server, script.trim_start_matches('\u{feff}'), format, false)
+    run_script(target, script.trim_start_matches('\u{feff}'), format, false)
 }
 
-fn run_script(
-    places: &Places,
-    server: Option<&Client>,
-    script: &str,
-    format: Format,
-    is_in_shell: bool,
-) -> Result<()> {
+fn run_script(target: &Target, script: &str, format: Format, is_in_shell: bool) -> Result<()> {
     let statements = split_statements(script).statements;
-    if let Some(server) = server {
+    if let Some(server) = target.server {
         return statements
             .iter()
             .try_for_each(|it| output::print(server.query(it, is_in_shell)?, format));
     }
-    let engine = places.engine().map(|it| if is_in_shell { it.interruptible() } else { it })?;
+    let engine =
+        cluster::engine_on(&target.workers, target.places, target.places.engine_for(&statements)?)?;
+    let engine = if is_in_shell { engine.interruptible() } else { engine };
     statements.iter().try_for_each(|it| output::print(engine.query(it)?, format))
 }
 
-fn shell(places: &Places, server: Option<&Client>, format: Format) -> Result<()> {
+fn shell(target: &Target, format: Format) -> Result<()> {
     let mut editor =
         DefaultEditor::with_config(rustyline::Config::builder().max_history_size(1000)?.build())?;
     // Not in the store, which may be read-only.
-    let history = places.config.join("sql-history");
+    let history = target.places.config.join("sql-history");
     let _ = editor.load_history(&history);
     say(
         "end a query with `;`. `describe` lists the tables, `describe TABLE` explains one, and Ctrl-D leaves",
@@ -75,10 +74,10 @@ fn shell(places: &Places, server: Option<&Client>, format: Format) -> Result<()>
             _ if split_statements(&script).is_finished || words.starts_with("describe") => {
                 let script = std::mem::take(&mut script);
                 editor.add_history_entry(script.trim_end())?;
-                let _ = std::fs::create_dir_all(&places.config)
+                let _ = std::fs::create_dir_all(&target.places.config)
                     .map(|()| editor.append_history(&history));
                 // A new snapshot each time, so that a running session's rows keep coming.
-                if let Err(error) = run_script(places, server, &script, format, true) {
+                if let Err(error) = run_script(target, &script, format, true) {
                     say(&format!("{error:#}"));
                 }
             }

@@ -111,6 +111,15 @@ pub fn assign(
 }
 
 pub fn exception(places: &Places, command: ExceptionCommand) -> Result<()> {
+    if places.store.remote().is_none() || matches!(command, ExceptionCommand::List { .. }) {
+        return keep_exception(places, command);
+    }
+    places.store.check_authority()?;
+    keep_exception(places, command)?;
+    Ok(porthole_rules::share_exceptions(&places.store)?)
+}
+
+fn keep_exception(places: &Places, command: ExceptionCommand) -> Result<()> {
     match command {
         ExceptionCommand::Add { rule, expires, reason, scope } => {
             let Scope { exe, summary, name, profile, labels } = scope;

@@ -51,16 +51,27 @@ pub fn verify(places: &Places, arguments: VerifyArguments) -> Result<u8> {
             ))
             .into());
         }
-        Some(bundle) => (bundle, Bundle::open(bundle, &trusted)?.0),
-        None => (places.store.root(), places.store.verify(&trusted)?),
+        Some(bundle) => (bundle.display().to_string(), Bundle::open(bundle, &trusted)?.0),
+        None => (
+            places
+                .store
+                .remote()
+                .map_or_else(|| places.store.root().display().to_string(), ToString::to_string),
+            places.store.verify(&trusted)?,
+        ),
     };
-    let Verdict { mut faults, more_faults, proven, unproven, .. } = verdict;
+    let Verdict { mut faults, more_faults, proven, unproven, hosts, .. } = verdict;
     faults.extend((more_faults > 0).then(|| format!("and {more_faults} more")));
     let (code, sections) = match faults.is_empty() {
-        true => {
-            (0, vec![(format!("OK: {}", path.display()), proven), ("Not proven:".into(), unproven)])
-        }
-        false => (CHECK_FAILED, vec![(format!("FAILED: {}", path.display()), faults)]),
+        true => (
+            0,
+            vec![
+                (format!("OK: {path}"), proven),
+                ("Collectors:".into(), hosts),
+                ("Not proven:".into(), unproven),
+            ],
+        ),
+        false => (CHECK_FAILED, vec![(format!("FAILED: {path}"), faults)]),
     };
     let mut out = BufWriter::new(stdout());
     let mut print = || {

@@ -67,6 +67,10 @@ impl Invocation {
         self.matches.value_source(id)
     }
 
+    pub fn names_workers(&self) -> bool {
+        self.given().any(|it| it.get_long() == Some("workers"))
+    }
+
     /// Without those that every command takes.
     fn given(&self) -> impl Iterator<Item = &Arg> {
         let is_given = |it: &&Arg| {
@@ -164,7 +168,7 @@ mod tests {
     /// One that was missed would let a caller name a file of the server's.
     #[test]
     fn each_argument_of_a_served_command_is_a_known_path_or_a_known_word() {
-        const WORDS: &str = "A B CALL COLUMN DECISION FINDING FORMAT DETECTOR ID K=PATTERN K=V N NEW OLD P PATTERN PERCENT QUESTION ROLE RULE S SEQ SESSION SEVERITY TABLE TEXT TIME TOKEN WHO [TABLE=]AGE";
+        const WORDS: &str = "A B CALL COLUMN DECISION FINDING FORMAT DETECTOR ID K=PATTERN K=V N NEW OLD P PATTERN PERCENT QUESTION ROLE RULE S SEQ SESSION SEVERITY TABLE TEXT TIME TOKEN URL WHO [TABLE=]AGE";
         let mut commands = vec![(String::new(), Arguments::command())];
         let mut served = 0;
         while let Some((name, command)) = commands.pop() {

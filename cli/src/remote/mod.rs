@@ -26,6 +26,14 @@ pub fn ask(url: &str, command: Command, mut places: Places) -> Result<u8> {
     if invocation.source_of("store") == Some(ValueSource::CommandLine) {
         return Err(Usage("give --store or --server, and not both".into()).into());
     }
+    if invocation.source_of("remote") == Some(ValueSource::CommandLine)
+        || invocation.names_workers()
+    {
+        return Err(Usage(
+            "a server reads its own bucket, so --server takes no --remote or --workers".into(),
+        )
+        .into());
+    }
     let connect = || {
         let token = std::env::var("PORTHOLE_TOKEN").ok().filter(|it| !it.trim().is_empty());
         let missing = || {
@@ -55,7 +63,11 @@ pub fn ask(url: &str, command: Command, mut places: Places) -> Result<u8> {
         return commands::here(command, places);
     }
     match command {
-        Command::Sql { query, format } => sql::sql(&places, Some(&connect()?), query, format)?,
+        Command::Sql { query, format, workers } => sql::sql(
+            &sql::Target { places: &places, server: Some(&connect()?), workers },
+            query,
+            format,
+        )?,
         Command::Feed(arguments) => feed::feed(&places, Some(&connect()?), &arguments)?,
         Command::Guests(command) => guests::guests(&connect()?, command)?,
         Command::Reload => say(&connect()?.reload()?),

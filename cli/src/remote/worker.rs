@@ -24,7 +24,7 @@ const FILES_LIMIT: usize = 20_000;
 /// The access log has each command whole.
 const ARGUMENTS_BYTES: usize = 256 << 10;
 /// Their own rows say what they did, and their arguments may name what is to be forgotten, or be a token.
-const LOGGED_BY_NAME: [&str; 3] = ["erase", "export", "token revoke"];
+const LOGGED_BY_NAME: [&str; 4] = ["erase", "export", "triage", "token revoke"];
 
 /// Gives the exit code.
 pub fn work(places: Places) -> Result<u8> {
@@ -72,11 +72,12 @@ fn receive(request: &RunRequest, invocation: &Invocation) -> Result<Vec<File>> {
     let is_sent = |path: &Path| {
         is_inside(path) && request.files.keys().any(|it| Path::new(it).starts_with(path))
     };
-    let names_a_store = ["store", "server"]
+    let names_a_store = ["store", "server", "remote"]
         .iter()
         .any(|it| invocation.source_of(it) == Some(ValueSource::CommandLine));
     let mut paths = invocation.paths();
     if names_a_store
+        || invocation.names_workers()
         || !paths.all(
             |(argument, path)| {
                 if is_output(argument) { path == "-" } else { is_sent(path.as_ref()) }

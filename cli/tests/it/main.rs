@@ -8,6 +8,7 @@ mod copies;
 mod differential;
 mod faults;
 mod fidelity;
+mod fleet;
 mod gateway;
 mod guest;
 mod images;

@@ -84,8 +84,13 @@ impl Keys {
     }
 
     pub fn read(folder: &Path) -> Result<Self, KeyError> {
+        Self::shared(folder, &folder.join(FINGERPRINT))
+    }
+
+    /// With the fingerprint key that a fleet's hosts have in common.
+    pub fn shared(folder: &Path, fingerprint: &Path) -> Result<Self, KeyError> {
         let escrow = read_if_any(&folder.join(ESCROW))?.map(PublicKey::from);
-        Ok(Self { fingerprint: read(&folder.join(FINGERPRINT))?, escrow })
+        Ok(Self { fingerprint: read(fingerprint)?, escrow })
     }
 
     pub fn fingerprint(&self, value: &[u8]) -> String {

@@ -33,6 +33,27 @@ impl Checkpoint {
         parse().ok_or_else(|| Invalid(format!("it is not a checkpoint, which has {form}")))
     }
 
+    /// One for a fleet. Its size counts the hosts, and each further line is one host's note, in base64.
+    pub fn sign_together(fleet: &str, notes: &[&str], key: &SecretKey) -> String {
+        let mut tree = Tree::default();
+        notes.iter().for_each(|it| tree.push(it.as_bytes()));
+        let hosts = String::from_iter(notes.iter().map(|it| BASE64.encode(it.as_bytes()) + "\n"));
+        key.sign(&format!("{fleet}\n{}\n{}\n{hosts}", tree.size(), BASE64.encode(&tree.root().0)))
+    }
+
+    /// Those that a fleet's has, or else itself.
+    pub fn of_each_host(&self) -> Vec<Self> {
+        let read = |line: &str| {
+            Self::parse(&String::from_utf8(BASE64.decode(line.as_bytes()).ok()?).ok()?).ok()
+        };
+        let hosts = Option::<Vec<_>>::from_iter(
+            note_text(&self.note).unwrap_or_default().lines().skip(3).map(read),
+        );
+        hosts
+            .filter(|it| !it.is_empty() && it.len() as u64 == self.size)
+            .unwrap_or_else(|| vec![self.clone()])
+    }
+
     pub fn is_of(&self, tree: &Tree) -> bool {
         (self.size, self.root) == (tree.size(), tree.root())
     }

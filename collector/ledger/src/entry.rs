@@ -61,6 +61,9 @@ pub struct Mark {
     pub session_id: String,
     /// The rows that the session had by then.
     pub last_seq: i64,
+    /// Another host of the fleet recorded the session, and this one only adds to it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub annex: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -72,6 +75,9 @@ pub struct FileDigests {
 pub struct Pulse {
     /// When the next is due at the latest. `None` at a clean stop.
     pub next_by: Option<i64>,
+    /// Whether `serve` has just started.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub first: bool,
 }
 
 /// Every row of a session in a range of `seq`.
@@ -93,6 +99,9 @@ pub struct Seal {
     /// The log that these rows were in, if it was damaged before they could be sealed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub lost_in: Option<String>,
+    /// For an action: the session of another host that it is about.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub about: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

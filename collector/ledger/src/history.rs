@@ -22,10 +22,22 @@ pub struct History {
     pub promised: Option<i64>,
     /// The times of the entries on each side of a pulse that never came.
     pub silences: Vec<(i64, i64)>,
+    /// The last pulse: its time, and when the next was due.
+    pulse: Option<(i64, Option<i64>)>,
+    downtime: Vec<Downtime>,
     /// Each entry's `time` and `oldest_open`.
     timeline: Vec<(i64, u64)>,
     open: BTreeSet<u64>,
     ids: HashSet<String>,
+}
+
+/// A time between two pulses in which no `serve` was known to run.
+#[derive(Clone, Copy)]
+pub struct Downtime {
+    pub from: i64,
+    /// `None` if it has not ended.
+    pub until: Option<i64>,
+    pub was_stopped: bool,
 }
 
 /// What the ledger says of one session.
@@ -40,6 +52,7 @@ pub struct Life {
     pub seals: Vec<Seal>,
     /// How many entries about it were withheld.
     pub withheld: u64,
+    pub is_annex: bool,
     pub held: bool,
     pub erased: bool,
     pub expired: BTreeMap<String, i64>,
@@ -99,18 +112,21 @@ impl History {
         let Entry { kind, session, time, ref body, .. } = *entry;
         match (kind, session) {
             (Kind::Start, Some(number)) if number == index => {
-                let id = read::<Mark>(body)?.map(|mark| mark.session_id);
+                let mark = read::<Mark>(body)?;
+                let (is_annex, id) =
+                    (mark.as_ref().is_some_and(|it| it.annex), mark.map(|it| it.session_id));
                 if id.as_ref().is_some_and(|id| id == "store" || !self.ids.insert(id.clone())) {
                     return invalid("it starts a session under an id that is taken");
                 }
-                self.sessions.insert(index, Life { id, started_at: time, ..Life::default() });
+                self.sessions
+                    .insert(index, Life { id, is_annex, started_at: time, ..Life::default() });
                 self.open.insert(index);
             }
             (Kind::Files, None) => {
                 self.files.extend(read::<FileDigests>(body)?.into_iter().flat_map(|it| it.blake3));
             }
             (Kind::Note, None) => self.actions.extend(read_seal(body)?.map(|seal| (None, seal))),
-            (Kind::Pulse, None) => self.promised = read::<Pulse>(body)?.and_then(|it| it.next_by),
+            (Kind::Pulse, None) => self.hear(time, read(body)?),
             (Kind::Start | Kind::Files | Kind::Pulse, _) | (_, None) => {
                 return invalid("it names no fit session");
             }
@@ -118,6 +134,31 @@ impl History {
             (_, Some(number)) => self.extend_life(number, entry)?,
         }
         Ok(())
+    }
+
+    fn hear(&mut self, time: i64, pulse: Option<Pulse>) {
+        let down = self.down_at(time, pulse.as_ref().is_some_and(|it| it.first));
+        self.downtime.extend(down.map(|it| Downtime { until: Some(time), ..it }));
+        self.promised = pulse.as_ref().and_then(|it| it.next_by);
+        self.pulse = pulse.map(|it| (time, it.next_by));
+    }
+
+    fn down_at(&self, time: i64, has_restarted: bool) -> Option<Downtime> {
+        let (from, due) = self.pulse?;
+        (has_restarted || due < Some(time)).then_some(Downtime {
+            from,
+            until: None,
+            was_stopped: due.is_none(),
+        })
+    }
+
+    /// As it is known at `now`.
+    pub fn downtime(&self, now: i64) -> impl Iterator<Item = Downtime> {
+        self.downtime.iter().copied().chain(self.down_at(now, false))
+    }
+
+    pub fn has_served(&self) -> bool {
+        self.pulse.is_some()
     }
 
     fn extend_life(&mut self, number: u64, entry: &Entry) -> Result<()> {

@@ -13,7 +13,7 @@ mod tree;
 pub use checkpoint::Checkpoint;
 pub use digest::Digest;
 pub use entry::{Body, Entry, FileDigests, Kind, Mark, Pulse, Seal, TableSeal};
-pub use history::{History, Life};
+pub use history::{Downtime, History, Life};
 pub use keys::{Keys, PublicKey, SecretKey};
 pub use rows::RowHasher;
 pub use tree::Tree;

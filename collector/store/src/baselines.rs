@@ -3,15 +3,18 @@
 //! Under zstd, the file has a line with the sessions that it was learned from, and then the baseline.
 
 use std::collections::BTreeSet;
-use std::io::{BufRead, BufReader};
-use std::path::{Path, PathBuf};
+use std::io::{BufRead, BufReader, Read};
+use std::path::PathBuf;
+use std::sync::Arc;
 
 use porthole_ledger::Kind;
 use porthole_schema::tables::Action;
 use porthole_schema::{Cells, Row, SessionId};
 
 use crate::error::At;
+use crate::fleet::Fleet;
 use crate::keeper::Deed;
+use crate::state::State;
 use crate::transaction::Transaction;
 use crate::{Error, Keeper, Result, Snapshot, Store, Verdict};
 
@@ -21,8 +24,10 @@ const ACTION: &str = "baseline";
 pub struct StoredBaseline {
     pub version: u32,
     pub learned_at: i64,
-    path: PathBuf,
-    digest: String,
+    pub(crate) path: PathBuf,
+    pub(crate) digest: String,
+    /// If there is one, the path is in its bucket.
+    pub(crate) fleet: Option<Arc<Fleet>>,
 }
 
 /// The access log is kept for ever, so it does not name the profile.
@@ -32,7 +37,11 @@ fn prefix(profile: &str) -> String {
 
 impl StoredBaseline {
     pub fn read(&self) -> Result<Vec<u8>> {
-        let bytes = std::fs::read(&self.path).at("read", &self.path)?;
+        let bytes = match &self.fleet {
+            Some(fleet) => fleet
+                .shared(&self.path.to_string_lossy(), &self.digest.parse().unwrap_or_default())?,
+            None => std::fs::read(&self.path).at("read", &self.path)?,
+        };
         if blake3::hash(&bytes).to_hex().as_str() != self.digest {
             return Err(self
                 .damaged("its digest is not the one in the access log; learn the baseline again"));
@@ -49,6 +58,10 @@ impl StoredBaseline {
 impl Snapshot {
     /// The oldest first. A bundle has none.
     pub fn baselines(&self, profile: &str) -> Result<Vec<StoredBaseline>> {
+        let shared = self.shared_baselines(&prefix(profile))?;
+        if !shared.is_empty() {
+            return Ok(shared);
+        }
         Ok(self
             .logged_baselines(&prefix(profile))?
             .into_iter()
@@ -82,6 +95,7 @@ impl Snapshot {
                             learned_at: Cells(batch).times()[row],
                             path: folder.join(name),
                             digest,
+                            fleet: None,
                         })
                     },
                 ),
@@ -101,28 +115,26 @@ impl Keeper<'_> {
         baseline: &[u8],
     ) -> Result<u32> {
         let (store, _turn) = (self.store, self.store.take_turn()?);
+        let ids = Vec::from_iter(learned_from.iter().map(SessionId::as_str));
+        let bytes = zstd::encode_all(&[ids.join(" ").as_bytes(), b"\n", baseline].concat()[..], 0)
+            .expect("it goes to memory");
+        if store.fleet.is_some() {
+            let (name, version) = store.share_baseline(&prefix(profile), learned_from, &bytes)?;
+            return self
+                .log(ACTION, &name, Some(blake3::hash(&bytes).to_hex().as_str()), None)
+                .map(|()| version);
+        }
         let version = store
+            .local()
             .snapshot()?
             .logged_baselines(&prefix(profile))?
             .last()
             .map_or(1, |it| it.version + 1);
         let name = format!("{}{version}", prefix(profile));
-        let (path, ids) = (
-            store.root.join(FOLDER).join(&name),
-            Vec::from_iter(learned_from.iter().map(SessionId::as_str)),
-        );
-        let bytes = zstd::encode_all(&[ids.join(" ").as_bytes(), b"\n", baseline].concat()[..], 0)
-            .at("write", &path)?;
+        let path = store.root.join(FOLDER).join(&name);
         store.even_if_full(|lease, catalogue| {
             let mut transaction = Transaction::begin(store, catalogue)?;
-            let is_erased = |id: &&SessionId| {
-                transaction.state().sessions.get(*id).is_some_and(|it| it.is_erased())
-            };
-            if let Some(id) = learned_from.iter().find(is_erased) {
-                return Err(Error::Refused(format!(
-                    "session {id} was erased meanwhile; learn the baseline again"
-                )));
-            }
+            refuse_erased(transaction.state(), learned_from)?;
             store.write_durably(&path, &bytes)?;
             store.sync_folder(&store.root.join(FOLDER))?;
             let (target, detail) =
@@ -139,16 +151,34 @@ impl Keeper<'_> {
     }
 }
 
+pub(crate) fn refuse_erased(state: &State, learned_from: &[SessionId]) -> Result<()> {
+    match learned_from.iter().find(|id| state.sessions.get(*id).is_some_and(|it| it.is_erased())) {
+        Some(id) => Err(Error::Refused(format!(
+            "session {id} was erased meanwhile; learn the baseline again"
+        ))),
+        None => Ok(()),
+    }
+}
+
+/// One that cannot be read may have.
+pub(crate) fn has_learned_from(file: impl Read, is_erased: impl Fn(&str) -> bool) -> bool {
+    let sources =
+        zstd::Decoder::new(file).ok().and_then(|it| BufReader::new(it).lines().next()?.ok());
+    sources.is_none_or(|line| line.split(' ').any(is_erased))
+}
+
+pub(crate) fn tell_of_forgetting(store: &Store, count: usize) {
+    (store.warn)(&format!(
+        "baselines that had learned from it are removed too: {count}; `porthole baseline learn` makes a new one"
+    ));
+}
+
 /// Removes every version that may hold something of these sessions. The caller holds the lock.
 pub(crate) fn forget(store: &Store, erased: &BTreeSet<SessionId>) -> Result<()> {
-    let sources = |path: &Path| {
-        BufReader::new(zstd::Decoder::new(std::fs::File::open(path).ok()?).ok()?)
-            .lines()
-            .next()?
-            .ok()
-    };
     let is_tainted = |path: &PathBuf| {
-        sources(path).is_none_or(|line| line.split(' ').any(|id| erased.contains(id)))
+        std::fs::File::open(path)
+            .ok()
+            .is_none_or(|it| has_learned_from(it, |id| erased.contains(id)))
     };
     let tainted = Vec::from_iter(
         store.files_in(FOLDER).filter(|path| !erased.is_empty() && is_tainted(path)),
@@ -156,10 +186,7 @@ pub(crate) fn forget(store: &Store, erased: &BTreeSet<SessionId>) -> Result<()> 
     if !tainted.is_empty() {
         tainted.iter().try_for_each(|path| store.remove(path))?;
         store.sync_folder(&store.root.join(FOLDER))?;
-        (store.warn)(&format!(
-            "baselines that had learned from it are removed too: {}; `porthole baseline learn` makes a new one",
-            tainted.len()
-        ));
+        tell_of_forgetting(store, tainted.len());
     }
     Ok(())
 }

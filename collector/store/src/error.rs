@@ -18,6 +18,8 @@ pub enum Error {
          folder that has it, or replace it with `porthole key rotate --lost`"
     )]
     Key { path: PathBuf, why: String },
+    #[error(transparent)]
+    Bucket(#[from] porthole_bucket::Error),
     /// It was well put, and may not be done.
     #[error("{0}")]
     Refused(String),
@@ -33,6 +35,12 @@ impl Error {
 
     pub fn is_usage(&self) -> bool {
         matches!(self, Self::NotAStore(_) | Self::Format { .. } | Self::Request(_))
+            || matches!(self, Self::Bucket(it) if it.cause == porthole_bucket::Cause::Settings)
+    }
+
+    /// If so, the bucket may answer later.
+    pub fn is_outage(&self) -> bool {
+        matches!(self, Self::Bucket(it) if it.cause == porthole_bucket::Cause::Outage)
     }
 
     pub(crate) fn forbids_writing(&self) -> bool {

@@ -8,11 +8,14 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use bytes::Bytes;
+use chrono::NaiveDate;
 use porthole_ledger::Digest;
 use porthole_schema::SessionId;
 use serde::{Deserialize, Serialize};
 
 use crate::error::At;
+use crate::fleet::Fleet;
+use crate::parquet_io::Encoded;
 use crate::{Error, Result, Store};
 
 const BLOCK: u64 = 256 << 10;
@@ -48,6 +51,35 @@ pub struct Part {
     /// When the last of its rows was committed.
     pub recorded_until: i64,
     pub positions: Positions,
+    /// The numbers above have it already. Its rows get it as they are read.
+    #[serde(skip)]
+    pub shift: Shift,
+}
+
+/// What is added to one host's numbers, so that several hosts' rows have one order.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Shift {
+    pub seq: i64,
+    pub position: i64,
+}
+
+impl Shift {
+    pub const NONE: Self = Self { seq: 0, position: 0 };
+}
+
+impl Part {
+    pub(crate) fn shifted(self, shift: Shift) -> Self {
+        let [first_seq, last_seq] =
+            [self.first_seq, self.last_seq].map(|it| it.wrapping_add(shift.seq));
+        let [first, last] =
+            [self.positions.first, self.positions.last].map(|it| it.wrapping_add(shift.position));
+        Self { first_seq, last_seq, positions: Positions { first, last }, shift, ..self }
+    }
+
+    /// Whether it stands for rows of sessions that were not asked for.
+    pub(crate) fn is_unknown(&self) -> bool {
+        self.session.as_str().is_empty()
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -68,11 +100,29 @@ pub struct DataFile {
 impl DataFile {
     pub(crate) fn new(table: &str, path: String, bytes: &[u8], parts: Vec<Part>) -> Self {
         let sums = bytes.chunks(BLOCK as usize).map(crc32fast::hash).collect();
-        let (digest, bytes) = (Digest::blake3(bytes), bytes.len() as u64);
-        let (table, positions) = (table.to_owned(), Positions::NONE);
-        let mut file = Self { table, path, bytes, digest, sums, parts: Vec::new(), positions };
+        let mut file =
+            Self { sums, ..Self::known_as(table, path, bytes.len() as u64, Digest::blake3(bytes)) };
         parts.into_iter().for_each(|part| file.push(part));
         file
+    }
+
+    /// Without sums, or parts so far.
+    pub(crate) fn known_as(table: &str, path: String, bytes: u64, digest: Digest) -> Self {
+        let (table, positions) = (table.to_owned(), Positions::NONE);
+        Self { table, path, bytes, digest, sums: Vec::new(), parts: Vec::new(), positions }
+    }
+
+    pub(crate) fn pass_over(&mut self, rows: u64) {
+        let (session, positions, shift) = ("".into(), Positions::NONE, Shift::NONE);
+        self.parts.extend((rows > 0).then_some(Part {
+            session,
+            first_seq: 0,
+            last_seq: 0,
+            rows,
+            recorded_until: 0,
+            positions,
+            shift,
+        }));
     }
 
     pub(crate) fn push(&mut self, part: Part) {
@@ -82,7 +132,8 @@ impl DataFile {
     }
 
     pub fn sessions(&self) -> impl Iterator<Item = &SessionId> {
-        self.parts.chunk_by(|a, b| a.session == b.session).map(|parts| &parts[0].session)
+        let firsts = self.parts.chunk_by(|a, b| a.session == b.session).map(|parts| &parts[0]);
+        firsts.filter(|it| !it.is_unknown()).map(|it| &it.session)
     }
 
     /// Each session's rows, in the file's order.
@@ -105,6 +156,9 @@ pub(crate) enum Place {
     Store(Arc<Store>),
     /// At an offset in a file that has no name.
     Spool(Arc<File>, u64),
+    Bucket(Arc<Fleet>),
+    /// Its bytes have been checked. It has the name that it had before.
+    Memory(Bytes, PathBuf),
 }
 
 /// A file, and where to find it.
@@ -117,8 +171,13 @@ pub struct Stored {
 /// An open file.
 pub struct Contents {
     stored: Stored,
-    handle: Arc<File>,
-    start: u64,
+    source: Source,
+}
+
+enum Source {
+    /// With the offset at which it starts.
+    File(Arc<File>, u64),
+    Memory(Bytes),
 }
 
 impl Stored {
@@ -127,12 +186,35 @@ impl Stored {
         match &self.place {
             Place::Store(store) => store.root.join(&self.file.path),
             Place::Spool(..) => PathBuf::from(&self.file.path),
+            Place::Bucket(fleet) => fleet.path(&self.file.path),
+            Place::Memory(_, path) => path.clone(),
         }
     }
 
+    pub(crate) fn in_memory(table: &str, Encoded { bytes, parts }: &Encoded) -> Self {
+        let file = DataFile::new(table, String::new(), bytes, parts.clone()).into();
+        Self { file, place: Place::Memory(bytes.clone().into(), PathBuf::new()) }
+    }
+
+    /// The same file, read now and not again.
+    pub(crate) fn loaded(&self) -> Result<Self> {
+        Ok(Self {
+            file: self.file.clone(),
+            place: Place::Memory(self.open()?.read_all()?, self.path()),
+        })
+    }
+
+    pub(crate) fn date(&self) -> Result<NaiveDate> {
+        let date =
+            partition(&self.file).to_str().and_then(|it| it.rsplit('=').next()?.parse().ok());
+        date.ok_or_else(|| self.damaged("its folder has no date"))
+    }
+
     pub fn open(&self) -> Result<Contents> {
-        let (handle, start) = match &self.place {
-            Place::Spool(handle, start) => (handle.clone(), *start),
+        let source = match &self.place {
+            Place::Spool(handle, start) => Source::File(handle.clone(), *start),
+            Place::Bucket(fleet) => Source::Memory(fleet.fetch(self)?),
+            Place::Memory(bytes, _) => Source::Memory(bytes.clone()),
             Place::Store(store) => {
                 let [staged, retired] =
                     ["staging", "retired"].map(|it| store.aside(it, &self.file.path));
@@ -145,10 +227,10 @@ impl Stored {
                 let found = tries.find(|tried| !is_missing(tried));
                 let found =
                     found.ok_or_else(|| self.damaged("it is missing, or was erased just now"))?;
-                (Arc::new(found.at("open", &self.path())?), 0)
+                Source::File(Arc::new(found.at("open", &self.path())?), 0)
             }
         };
-        Ok(Contents { stored: self.clone(), handle, start })
+        Ok(Contents { stored: self.clone(), source })
     }
 
     pub fn damaged(&self, why: impl std::fmt::Display) -> Error {
@@ -161,6 +243,9 @@ impl Contents {
         let file = &self.stored.file;
         if range.start > range.end || range.end > file.bytes {
             return Err(self.stored.damaged("it points outside itself"));
+        }
+        if let Source::Memory(_) = self.source {
+            return self.read_unchecked(range);
         }
         let first = range.start / BLOCK;
         let (start, end) = (first * BLOCK, range.end.next_multiple_of(BLOCK).min(file.bytes));
@@ -180,9 +265,11 @@ impl Contents {
 
     /// What is really there, whatever the catalogue says.
     pub(crate) fn read_all_unchecked(&self, limit: u64) -> Result<Bytes> {
-        let length = match self.stored.place {
-            Place::Store(_) => self.handle.metadata().at("read", &self.stored.path())?.len(),
-            Place::Spool(..) => self.stored.file.bytes,
+        let length = match (&self.stored.place, &self.source) {
+            (Place::Store(_), Source::File(handle, _)) => {
+                handle.metadata().at("read", &self.stored.path())?.len()
+            }
+            _ => self.stored.file.bytes,
         };
         if length > limit {
             return Err(self.stored.damaged("it is larger than any that Porthole writes"));
@@ -191,8 +278,15 @@ impl Contents {
     }
 
     fn read_unchecked(&self, range: Range<u64>) -> Result<Bytes> {
+        let (handle, start) = match &self.source {
+            Source::File(handle, start) => (handle, start),
+            Source::Memory(all) if range.end > all.len() as u64 => {
+                return Err(self.stored.damaged("it is cut short"));
+            }
+            Source::Memory(all) => return Ok(all.slice(range.start as usize..range.end as usize)),
+        };
         let mut bytes = vec![0; (range.end - range.start) as usize];
-        match self.handle.read_exact_at(&mut bytes, self.start + range.start) {
+        match handle.read_exact_at(&mut bytes, start + range.start) {
             Ok(()) => Ok(bytes.into()),
             Err(error) if error.kind() == ErrorKind::UnexpectedEof => {
                 Err(self.stored.damaged("it is cut short"))

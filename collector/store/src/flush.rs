@@ -9,7 +9,7 @@ use porthole_ledger::{Body, Digest, Kind, RowHasher, Seal};
 use porthole_schema::tables;
 
 use crate::catalogue::Catalogue;
-use crate::file::{Part, Positions};
+use crate::file::{Part, Positions, Shift};
 use crate::lease::{Lease, Staged};
 use crate::parquet_io::Encoder;
 use crate::state::{Commit, SegmentId, State, Step};
@@ -146,6 +146,7 @@ fn write(
                 rows: sealed.rows,
                 recorded_until: last.recorded_at,
                 positions: Positions { first, last: last.position },
+                shift: Shift::NONE,
             });
         }
         if let Some(encoder) = encoder {

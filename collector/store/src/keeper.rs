@@ -8,7 +8,7 @@ use porthole_schema::tables::Action;
 use porthole_schema::{Origin, Row, Rows, SessionId, Stamp, Witness};
 
 use crate::catalogue::Catalogue;
-use crate::file::{Part, Positions};
+use crate::file::{Part, Positions, Shift};
 use crate::flush::{Log, date_of, flush};
 use crate::lease::Lease;
 use crate::parquet_io::Encoder;
@@ -54,6 +54,22 @@ impl Store {
         Ok(Catalogue::read(self)?.state)
     }
 
+    /// Unlike [`Self::state`], it copies nothing of a catalogue that is remembered.
+    pub(crate) fn glance<T>(&self, read: impl FnOnce(&State) -> T) -> Result<T> {
+        let _lock = self.lock_with(std::fs::File::lock_shared)?;
+        self.with_catalogue(|catalogue| catalogue.catch_up(self).map(|()| read(&catalogue.state)))
+    }
+
+    /// Only its keys, its retention and the ledger's end.
+    pub(crate) fn signing_state(&self) -> Result<State> {
+        self.glance(|it| State {
+            keys: it.keys.clone(),
+            head: it.head.clone(),
+            retention: it.retention.clone(),
+            ..State::default()
+        })
+    }
+
     /// The path may be mistyped.
     pub(crate) fn create_and_say(&self) -> Result<()> {
         if !self.exists()? {
@@ -74,6 +90,9 @@ impl Store {
 
     /// It covers every row committed so far, unless the store cannot be written.
     pub fn checkpoint(&self) -> Result<String> {
+        if self.fleet.is_some() {
+            return self.fleet_checkpoint();
+        }
         self.create_and_say()?;
         let sealed = self.with_lease(|lease, catalogue| {
             seal_everything(lease, catalogue)?;
@@ -176,6 +195,8 @@ impl Keeper<'_> {
             let (mut hasher, salt, seq) =
                 (RowHasher::default(), Digest::random(), first_seq + row as i64);
             hasher.add(&batch.slice(row, 1)).expect("its columns are a table's");
+            let number =
+                session.as_ref().and_then(|id| Some(transaction.state().sessions.get(id)?.number));
             let seal = Seal {
                 session_id: store.to_string(),
                 first_seq: seq,
@@ -185,8 +206,8 @@ impl Keeper<'_> {
                 expired,
                 retention: detail.filter(|_| action == "retention"),
                 lost_in: None,
+                about: session.filter(|_| number.is_none()).map(|it| it.to_string()),
             };
-            let number = session.and_then(|id| Some(transaction.state().sessions.get(&id)?.number));
             transaction.enter(kind, number, Body::of(&seal));
             encoder.parts.push(Part {
                 session: store.clone(),
@@ -195,6 +216,7 @@ impl Keeper<'_> {
                 rows: 1,
                 recorded_until: now,
                 positions: Positions::at(position),
+                shift: Shift::NONE,
             });
         }
         transaction.add(lease.stage(Action::TABLE, date_of(now), encoder.finish())?);
@@ -214,6 +236,7 @@ impl Keeper<'_> {
             target: Some(rule.to_owned()),
             scope: scope.to_vec(),
             until: Some(until),
+            detail: self.store.fleet.as_ref().map(|_| "fleet".into()),
             ..Deed::new(Kind::Note, "exception_add", None)
         })
     }
@@ -245,9 +268,17 @@ impl Keeper<'_> {
 
     /// Records a deed that has no effect but its row, and gives that row's `seq`.
     fn note(&self, reason: Option<&str>, deed: impl Fn() -> Deed) -> Result<i64> {
+        self.note_all(reason, || vec![deed()]).map(|seq| self.store.shown_seq(seq))
+    }
+
+    pub(crate) fn note_all(
+        &self,
+        reason: Option<&str>,
+        deeds: impl Fn() -> Vec<Deed>,
+    ) -> Result<i64> {
         self.store.even_if_full(|lease, catalogue| {
             let mut transaction = Transaction::begin(self.store, catalogue)?;
-            self.record(lease, &mut transaction, reason, vec![deed()])?;
+            self.record(lease, &mut transaction, reason, deeds())?;
             let seq = transaction.state().last_action;
             transaction.commit().map(|()| seq)
         })

@@ -15,6 +15,7 @@ mod disk;
 mod error;
 mod excerpt;
 mod file;
+mod fleet;
 mod flush;
 mod frame;
 mod keeper;
@@ -42,7 +43,7 @@ use std::fs::{self, File};
 use std::io::ErrorKind;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 
 pub use baselines::StoredBaseline;
 pub use blobs::{BlobWriter, Blobs, Entry, EntryKind, Tree};
@@ -51,9 +52,12 @@ pub use disk::make_parent;
 use disk::{Disk, RealDisk};
 use error::At;
 pub use error::{Error, Result};
+pub use excerpt::Reading;
 pub use file::{Contents, DataFile, Positions, Stored};
+pub use fleet::{Host, RuleFiles, SharedException};
 pub use keeper::Keeper;
 pub use lifetime::{Compaction, Erasure, Expiry, Retention};
+pub use porthole_bucket::Address;
 use porthole_schema::SessionId;
 pub use recovery::REASON as RECORDER_STOPPED;
 pub use shared_writer::{Scribe, SharedWriter};
@@ -69,8 +73,17 @@ const FORMAT_NAME: &str = "porthole-store";
 /// What a store may hold while it is being made.
 const EARLY_ENTRIES: [&str; 6] =
     ["lock", "format", "staging", "catalogue", "catalogue.copy", "lost+found"];
-const LATER_ENTRIES: [&str; 8] =
-    [baselines::FOLDER, blobs::FOLDER, "control", "ledger", "reserve", "retired", "tables", "wal"];
+const LATER_ENTRIES: [&str; 9] = [
+    baselines::FOLDER,
+    blobs::FOLDER,
+    fleet::FOLDER,
+    "control",
+    "ledger",
+    "reserve",
+    "retired",
+    "tables",
+    "wal",
+];
 
 #[derive(Clone)]
 pub struct Store {
@@ -80,6 +93,11 @@ pub struct Store {
     warn: fn(&str),
     disk: Arc<dyn Disk>,
     view: View,
+    fleet: Option<Arc<fleet::Fleet>>,
+    /// If there is one, a host obeys nobody else.
+    door: Option<porthole_ledger::PublicKey>,
+    /// Where its readers find the rows that it has offloaded. `None` for a recorder, which never looks there.
+    own_part: Option<Arc<OnceLock<Arc<fleet::Fleet>>>>,
     remembered: Option<Arc<Mutex<catalogue::Catalogue>>>,
 }
 
@@ -87,7 +105,17 @@ impl Store {
     /// Touches nothing. A store is made by its first writer, and until then reads as empty.
     /// Its signing key is kept in the folder `keys`.
     pub fn at(root: PathBuf, keys: PathBuf, warn: fn(&str)) -> Self {
-        Self { root, keys, warn, disk: Arc::new(RealDisk), view: View::default(), remembered: None }
+        Self {
+            root,
+            keys,
+            warn,
+            disk: Arc::new(RealDisk),
+            view: View::default(),
+            fleet: None,
+            door: None,
+            own_part: Some(Arc::default()),
+            remembered: None,
+        }
     }
 
     pub fn keys(&self) -> &Path {
@@ -138,6 +166,11 @@ impl Store {
 
     /// Every row committed so far.
     pub fn snapshot(&self) -> Result<Snapshot> {
+        if self.fleet.is_some() {
+            return self.fleet_snapshot()?.through(&self.view);
+        } else if let Some(whole) = self.offloaded()? {
+            return whole.sync().and_then(|_| whole.snapshot());
+        }
         if !self.exists()? {
             return Ok(Snapshot::default());
         }

@@ -41,6 +41,11 @@ impl Encoder {
         self.writer.write(batch).expect(CANNOT_FAIL);
     }
 
+    /// An estimate, mostly from before compression.
+    pub fn bytes(&self) -> usize {
+        self.writer.bytes_written() + self.writer.in_progress_size()
+    }
+
     pub fn finish(self) -> Encoded {
         Encoded { bytes: self.writer.into_inner().expect(CANNOT_FAIL), parts: self.parts }
     }

@@ -67,6 +67,16 @@ pub fn merge(
     inputs: &[&Stored],
     keep: impl Fn(&Part) -> bool,
 ) -> Result<Option<(&'static Table, Encoded)>> {
+    let merged = recut(inputs, keep, usize::MAX)?.pop();
+    Ok(merged.and_then(|it| Some((tables::named(&inputs[0].file.table)?, it))))
+}
+
+/// As [`merge`], and it begins another file whenever one has about so many `bytes`.
+pub fn recut(
+    inputs: &[&Stored],
+    keep: impl Fn(&Part) -> bool,
+    bytes: usize,
+) -> Result<Vec<Encoded>> {
     let mut parts: Vec<(&Part, usize)> = Vec::new();
     let mut sources = Vec::new();
     for stored in inputs.iter().filter(|stored| stored.file.parts.iter().any(&keep)) {
@@ -82,15 +92,19 @@ pub fn merge(
             Source { reader: reader.map_err(|why| stored.damaged(why))?, rest: None },
         ));
     }
-    let Some((first, _)) = sources.first() else { return Ok(None) };
+    let Some((first, _)) = sources.first() else { return Ok(Vec::new()) };
     let table =
         tables::named(&first.file.table).ok_or_else(|| first.damaged("its table is unknown"))?;
     parts.sort_by_key(|(part, _)| (&part.session, part.first_seq));
-    let mut encoder = Encoder::new(table);
+    let (mut encoder, mut files) = (Encoder::new(table), Vec::new());
     for (part, index) in parts {
+        if encoder.bytes() >= bytes {
+            files.push(std::mem::replace(&mut encoder, Encoder::new(table)).finish());
+        }
         let (stored, source) = &mut sources[index];
         source.copy(part.rows as usize, table, &mut encoder).map_err(|why| stored.damaged(why))?;
         encoder.parts.push(part.clone());
     }
-    Ok(Some((table, encoder.finish())))
+    files.push(encoder.finish());
+    Ok(files)
 }

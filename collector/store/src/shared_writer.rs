@@ -70,11 +70,13 @@ impl Scribe {
         let unless_full = |result: Result<()>| {
             result.or_else(|it| if it.is_disk_full() { Ok(()) } else { Err(it) })
         };
-        let mut pulse_at = Instant::now();
+        let (mut pulse_at, mut is_first) = (Instant::now(), true);
         while !is_done() {
             if Instant::now() >= pulse_at {
                 let every = pulse_every();
-                unless_full(self.writer.pulse(Some(2 * every + PULSE_GRACE)))?;
+                unless_full(
+                    self.writer.pulse(Some(2 * every + PULSE_GRACE), std::mem::take(&mut is_first)),
+                )?;
                 pulse_at = Instant::now() + every;
             }
             let tick = if self.held.is_empty() { TICK } else { TICK_WHILE_HOLDING };
@@ -82,7 +84,7 @@ impl Scribe {
             self.held.extend(first.into_iter().chain(self.commits.try_iter()));
             unless_full(self.commit_waiting())?;
         }
-        unless_full(self.writer.pulse(None))?;
+        unless_full(self.writer.pulse(None, false))?;
         self.writer.close()
     }
 

@@ -9,8 +9,9 @@ use arrow::array::RecordBatch;
 use porthole_schema::{SessionId, Table};
 
 use crate::catalogue::Catalogue;
-use crate::excerpt::{Choice, Excerpt};
+use crate::excerpt::{Choice, Excerpt, Reading};
 use crate::file::{Part, Place, Positions};
+use crate::fleet::{Fleet, Manifest};
 use crate::state::{Commit, State};
 use crate::wal::Segment;
 use crate::{Blobs, DataFile, Error, Result, Session, Store, Stored, View, placing};
@@ -26,6 +27,9 @@ pub struct Snapshot {
     pub(crate) catalogue_damage: Option<Arc<Error>>,
     /// Whether anybody may have written its files. Their rows are checked, and their indexes are not.
     pub is_foreign: bool,
+    /// Whether it has several hosts' rows. If so, they are read only through [`Self::readings`] and [`Self::scan`].
+    pub is_merged: bool,
+    pub(crate) fleet: Option<(Arc<Fleet>, Arc<Manifest>)>,
     pub blobs: Blobs,
     /// `None` for a bundle.
     pub(crate) root: Option<PathBuf>,
@@ -172,22 +176,40 @@ impl Snapshot {
         wanted: &dyn Fn(&str) -> bool,
         columns: &[&str],
     ) -> Result<impl Iterator<Item = Result<RecordBatch>> + Send + use<>> {
+        let (excerpt, columns) = self.chosen(table, wanted, columns)?;
+        let hides = self.view.metadata_only;
+        let batches = excerpt.read(Some(columns), None);
+        Ok(batches.map(move |read| {
+            read.map(|(table, it)| if hides { table.without_content(&it) } else { it })
+        }))
+    }
+
+    /// [`Self::scan`], a file at a time, for a snapshot that has no logs.
+    pub fn readings(
+        &self,
+        table: &Table,
+        wanted: &dyn Fn(&str) -> bool,
+        columns: &[&str],
+    ) -> Result<Vec<Reading>> {
+        let (excerpt, columns) = self.chosen(table, wanted, columns)?;
+        Ok(excerpt.readings(&columns, self.view.metadata_only))
+    }
+
+    fn chosen(
+        &self,
+        table: &Table,
+        wanted: &dyn Fn(&str) -> bool,
+        columns: &[&str],
+    ) -> Result<(Excerpt, Vec<String>)> {
         let is_shown =
             |id: &SessionId| self.view.labels.is_empty() || self.sessions().contains_key(id);
         let wants = &mut |name: &str, part: &Part| {
             name == table.name && wanted(part.session.as_str()) && is_shown(&part.session)
         };
-        let hides = self.view.metadata_only;
-        let columns = columns.iter().chain(if hides {
-            &["title", "quotes_content", "action"][..]
-        } else {
-            &[]
-        });
+        let deciding =
+            if self.view.metadata_only { &["title", "quotes_content", "action"][..] } else { &[] };
         let excerpt = self.excerpt(&mut Choice { positions: Positions::ALL, wants })?;
-        let batches = excerpt.read(Some(columns.map(|it| it.to_string()).collect()), None);
-        Ok(batches.map(move |read| {
-            read.map(|(table, it)| if hides { table.without_content(&it) } else { it })
-        }))
+        Ok((excerpt, columns.iter().chain(deciding).map(|it| it.to_string()).collect()))
     }
 
     /// [`Self::scan`], for a reader with no query engine.

@@ -7,7 +7,7 @@ use porthole_ledger::{Digest, Keys, Tree};
 use porthole_schema::{SessionId, Stamp};
 use serde::{Deserialize, Serialize};
 
-use crate::file::{Part, Positions};
+use crate::file::{Part, Positions, Shift};
 use crate::{DataFile, Retention};
 
 /// A writer's id, which is random, and the number of one of its log's segments.
@@ -72,6 +72,7 @@ impl Commit {
             rows: section.rows,
             recorded_until: self.recorded_at,
             positions: Positions::at(self.position),
+            shift: Shift::NONE,
         }
     }
 }
@@ -98,6 +99,8 @@ pub struct Session {
     /// The index of its first entry in the ledger.
     pub number: u64,
     pub held: bool,
+    /// Another host of the fleet recorded it, and this store only adds rows.
+    pub(crate) is_annex: bool,
     /// `None` once it is erased.
     pub(crate) salt: Option<Digest>,
     pub started_at: i64,
@@ -130,6 +133,13 @@ pub struct Passing {
     pub through: i64,
     /// The position of its tombstones.
     pub at: i64,
+}
+
+impl Passing {
+    pub(crate) fn join(self, all: &mut Vec<Self>) {
+        all.retain(|old| old.table != self.table || old.through > self.through);
+        all.push(self);
+    }
 }
 
 /// The end of the ledger.
@@ -176,6 +186,7 @@ pub enum Step {
     Signed(Head, i64),
     Bookmarked(SessionId, Bookmark),
     Passed(Passing),
+    Annexed(SessionId),
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -264,10 +275,8 @@ impl State {
                 self.session(id).salt = None;
                 self.tombstones += 1;
             }
-            Step::Passed(new) => {
-                self.passings.retain(|old| old.table != new.table || old.through > new.through);
-                self.passings.push(new);
-            }
+            Step::Passed(new) => new.join(&mut self.passings),
+            Step::Annexed(id) => self.session(id).is_annex = true,
             Step::RetentionSet(retention) => self.retention = retention,
             Step::KeysChanged(keys) => self.keys = keys,
             Step::Signed(head, at) => {
@@ -286,9 +295,13 @@ impl State {
 
     /// Whether a tombstone covers a part of a file.
     pub fn has_removed(&self, table: &str, part: &Part) -> bool {
-        self.sessions.get(&part.session).is_some_and(|session| {
+        self.has_removed_seal(table, &part.session, part.last_seq)
+    }
+
+    pub fn has_removed_seal(&self, table: &str, session: &SessionId, last_seq: i64) -> bool {
+        self.sessions.get(session).is_some_and(|session| {
             let through = session.expired.get(table);
-            session.is_erased() || through.is_some_and(|&through| part.last_seq <= through)
+            session.is_erased() || through.is_some_and(|&through| last_seq <= through)
         })
     }
 }

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::fs::File;
 use std::os::unix::fs::MetadataExt;
 use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::{Duration, Instant};
 
 use arrow::array::{AsArray, BooleanArray, RecordBatch};
 use arrow::compute::filter_record_batch;
@@ -23,7 +24,13 @@ pub struct Tail(Source);
 enum Source {
     Store(Arc<Store>, Box<Mutex<Followed>>),
     Snapshot(Snapshot),
+    /// With its last snapshot, and when it is worth looking again.
+    Fleet(Box<Store>, Mutex<Option<(Arc<Snapshot>, Instant)>>),
 }
+
+const LOOK_AT_BUCKET_EVERY: Duration = Duration::from_millis(500);
+/// On a large fleet, looking takes no more than one part in this many of a core.
+const REST_PER_LOOK: u32 = 4;
 
 #[derive(Default)]
 struct Followed {
@@ -52,6 +59,9 @@ pub struct Specimen {
 impl Store {
     /// It makes the store if need be.
     pub fn tail(&self) -> Result<Tail> {
+        if self.fleet.is_some() {
+            return Ok(Tail(Source::Fleet(self.clone().into(), Mutex::default())));
+        }
         self.create_and_say()?;
         self.recover()?;
         Ok(Tail(Source::Store(Arc::new(self.clone()), Box::default())))
@@ -84,11 +94,70 @@ fn look(store: &Store) -> Option<[i64; 4]> {
     Some([about.ino() as i64, about.len() as i64, about.mtime(), about.mtime_nsec()])
 }
 
+/// Unless it `must_be_fresh`, the last snapshot stands in while the bucket is away.
+fn newest(
+    store: &Store,
+    last: &Mutex<Option<(Arc<Snapshot>, Instant)>>,
+    must_be_fresh: bool,
+) -> Result<Arc<Snapshot>> {
+    let lock = || last.lock().expect("no holder panics");
+    let known = lock().as_mut().filter(|_| !must_be_fresh).map(|(known, due)| {
+        // Meanwhile the others go on with this one.
+        let is_due = Instant::now() >= *due;
+        *due = if is_due { Instant::now() + Duration::from_secs(60) } else { *due };
+        (known.clone(), is_due)
+    });
+    let start = Instant::now();
+    let looked = match known {
+        Some((known, false)) => return Ok(known),
+        Some((known, true)) => store
+            .snapshot()
+            .map(Arc::new)
+            .or_else(|it| if it.is_outage() { Ok(known) } else { Err(it) }),
+        None => store.snapshot().map(Arc::new),
+    };
+    let (mut last, due) = (
+        lock(),
+        Instant::now()
+            + LOOK_AT_BUCKET_EVERY
+                .max(start.elapsed() * REST_PER_LOOK)
+                .min(Duration::from_secs(10)),
+    );
+    let all = last.take().map(|it| it.0).into_iter().chain(looked.as_ref().ok().cloned());
+    *last = all.max_by_key(|it| it.state.last_position).map(|it| (it, due));
+    looked.map(|own| last.as_ref().map_or(own, |it| it.0.clone()))
+}
+
 impl Tail {
+    /// A reader that must have all that there is calls this first. It fails if the bucket is away.
+    pub fn catch_up(&self) -> Result<()> {
+        if let Source::Fleet(store, last) = &self.0 {
+            newest(store, last, true).map(drop)
+        } else {
+            Ok(())
+        }
+    }
+
+    /// The last commit whose rows it may lack, since they have gone to a bucket.
+    pub fn offloaded_through(&self) -> Result<i64> {
+        if let Source::Store(store, _) = &self.0 { store.offloaded_through() } else { Ok(0) }
+    }
+
+    fn origin(&self, state: &State) -> String {
+        let fleet = if let Source::Fleet(_, last) = &self.0 {
+            last.lock().expect("no holder panics").clone()
+        } else {
+            None
+        };
+        let of_fleet = fleet.and_then(|it| Some(it.0.fleet.as_ref()?.1.fleet.clone()));
+        of_fleet.or_else(|| Some(state.keys.current()?.origin().to_owned())).unwrap_or_default()
+    }
+
     /// It takes no lock while nothing changes.
     fn with_state<T>(&self, read: impl FnOnce(&State) -> T) -> Result<T> {
         match &self.0 {
             Source::Snapshot(snapshot) => Ok(read(&snapshot.state)),
+            Source::Fleet(store, last) => Ok(read(&newest(store, last, false)?.state)),
             Source::Store(store, followed) => {
                 let mut followed = lock(followed);
                 if followed.looked.is_none() || followed.looked != look(store) {
@@ -103,7 +172,7 @@ impl Tail {
         let files =
             if let Source::Snapshot(snapshot) = &self.0 { &snapshot.files[..] } else { &[] };
         self.with_state(|state| Front {
-            origin: state.keys.current().map(|key| key.origin().to_owned()).unwrap_or_default(),
+            origin: self.origin(state),
             position: files
                 .iter()
                 .map(|it| it.file.positions.last)
@@ -121,6 +190,7 @@ impl Tail {
         let choice = &mut Choice { positions, wants: &mut wants };
         let (store, followed) = match &self.0 {
             Source::Snapshot(snapshot) => return snapshot.excerpt(choice),
+            Source::Fleet(store, last) => return newest(store, last, false)?.excerpt(choice),
             Source::Store(store, followed) => (store, followed),
         };
         let (mut excerpt, mut followed) = (Excerpt::default(), lock(followed));

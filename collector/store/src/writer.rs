@@ -123,10 +123,10 @@ impl Writer {
     }
 
     /// Signs that nothing is missing up to now, and when it will do so again.
-    pub(crate) fn pulse(&mut self, next_within: Option<Duration>) -> Result<()> {
+    pub(crate) fn pulse(&mut self, next_within: Option<Duration>, first: bool) -> Result<()> {
         let mut transaction = Transaction::begin(&self.lease.store, &mut self.catalogue)?;
         let next_by = next_within.map(|it| transaction.now.saturating_add(it.as_nanos() as i64));
-        transaction.enter(Kind::Pulse, None, Body::of(&Pulse { next_by }));
+        transaction.enter(Kind::Pulse, None, Body::of(&Pulse { next_by, first }));
         transaction.commit()
     }
 
@@ -192,8 +192,11 @@ fn name(
     sections: &[Section],
 ) -> Result<Placed> {
     let (session, at) = (id.clone(), transaction.now);
-    let mark = |last_seq| Body::of(&Mark { session_id: id.to_string(), last_seq });
-    if milestone == Milestone::Start && !transaction.state().sessions.contains_key(id) {
+    let is_new = !transaction.state().sessions.contains_key(id);
+    // Rows for another host's session. No recorder here would end it.
+    let annex = is_new && milestone == Milestone::None && transaction.store.fleet.is_some();
+    let mark = |last_seq| Body::of(&Mark { session_id: id.to_string(), last_seq, annex });
+    if annex || (is_new && milestone == Milestone::Start) {
         let (number, writer) = (transaction.next_entry(), segment.writer.clone());
         transaction.apply(Step::Started {
             session: id.clone(),
@@ -203,6 +206,9 @@ fn name(
             at,
         });
         transaction.enter(Kind::Start, Some(number), mark(0));
+    }
+    if annex {
+        transaction.apply(Step::Annexed(id.clone()));
     }
     let state = transaction.state();
     let Some(known) = state.sessions.get(id).filter(|known| !known.is_erased()) else {
@@ -217,7 +223,7 @@ fn name(
     if let Milestone::Reached(bookmark) = milestone {
         transaction.apply(Step::Bookmarked(id.clone(), bookmark));
     }
-    if milestone == Milestone::End && is_open {
+    if (milestone == Milestone::End || annex) && is_open {
         transaction.apply(Step::Ended(id.clone(), at));
         transaction.enter(Kind::End, Some(number), mark(last_seq));
     }

@@ -28,7 +28,11 @@ fn result(visit: &Visit) -> Result<Markup> {
     } else {
         format!("{HEADER}{sql}")
     };
-    let pack = Arc::new(Sources::read(&visit.request.rule_folders)?.only("hunt.sql", &file).plan());
+    let pack = Arc::new(
+        Sources::read_for(&visit.store, &visit.request.rule_folders)?
+            .only("hunt.sql", &file)
+            .plan(),
+    );
     if let Some(problem) = pack.problems.first() {
         return Err(Problem::Mistake(format!("It cannot be a rule: {}", problem.why)));
     }

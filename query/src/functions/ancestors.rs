@@ -46,7 +46,7 @@ struct Family {
 /// By default it knows only what it is told.
 #[derive(Default)]
 pub struct Families {
-    snapshot: Option<Arc<Snapshot>>,
+    snapshot: Option<super::Source>,
     by_session: Mutex<HashMap<String, Family>>,
 }
 
@@ -66,7 +66,7 @@ pub fn functions(families: &Arc<Families>) -> [ScalarUDF; 3] {
 
 impl Families {
     /// A session is read when one of its processes is first asked about.
-    pub(crate) fn stored_in(snapshot: Arc<Snapshot>) -> Self {
+    pub(crate) fn stored_in(snapshot: super::Source) -> Self {
         Self { snapshot: Some(snapshot), ..Self::default() }
     }
 
@@ -105,7 +105,10 @@ impl Families {
             if let Some(snapshot) =
                 self.snapshot.as_ref().filter(|_| !families.contains_key(session))
             {
-                families.insert(session.to_owned(), Family::read(snapshot, session)?);
+                families.insert(
+                    session.to_owned(),
+                    Family::read(&*snapshot().map_err(external)?, session)?,
+                );
             }
             lists.append_value(
                 families.get(session).into_iter().flat_map(|it| it.line(id)).map(part),

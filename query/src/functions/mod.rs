@@ -46,6 +46,17 @@ pub const ABOUT: &[(&str, &str)] = &[
     ),
 ];
 
+/// Gives the rows that a function reads, when it first needs them.
+pub type Source =
+    Arc<dyn Fn() -> porthole_store::Result<Arc<porthole_store::Snapshot>> + Send + Sync>;
+
+pub fn stored_in(source: &Source) -> Vec<ScalarUDF> {
+    functions(
+        &Arc::new(Families::stored_in(source.clone())),
+        Arc::new(Rarities::stored_in(source.clone())),
+    )
+}
+
 pub fn functions(families: &Arc<Families>, rarities: Arc<Rarities>) -> Vec<ScalarUDF> {
     let mut all = vec![
         of_texts("rarity", DataType::Float64, move |arguments| rarities.of(arguments)),

@@ -16,7 +16,7 @@ use crate::scan::external;
 /// With neither a snapshot nor a store, it knows no baseline.
 #[derive(Default)]
 pub struct Rarities {
-    snapshot: Option<Arc<Snapshot>>,
+    snapshot: Option<super::Source>,
     /// For rules, which are planned before their sessions have rows.
     pub store: OnceLock<Store>,
     known: Mutex<Known>,
@@ -33,7 +33,7 @@ struct Known {
 }
 
 impl Rarities {
-    pub(crate) fn stored_in(snapshot: Arc<Snapshot>) -> Self {
+    pub(crate) fn stored_in(snapshot: super::Source) -> Self {
         Self { snapshot: Some(snapshot), ..Self::default() }
     }
 
@@ -71,7 +71,8 @@ impl Rarities {
 
     fn look_up(&self, session: &str, known: &mut Known) -> porthole_store::Result<Option<Context>> {
         let fresh = self.store.get().map(Store::snapshot).transpose()?;
-        let Some(snapshot) = self.snapshot.as_deref().or(fresh.as_ref()) else { return Ok(None) };
+        let fixed = self.snapshot.as_ref().map(|it| it()).transpose()?;
+        let Some(snapshot) = fixed.as_deref().or(fresh.as_ref()) else { return Ok(None) };
         let first = |table, column| {
             let mut first = None::<(i64, String)>;
             let read = snapshot.read(

@@ -5,13 +5,14 @@ use std::collections::BTreeMap;
 use porthole_query::{Engine, Error};
 use porthole_schema::tables::Action;
 use porthole_schema::{Row, SessionId};
+use porthole_store::{SharedException as Exception, Store};
 use serde::Deserialize;
 
-#[derive(Deserialize)]
-struct Exception {
-    exception_id: i64,
-    rule: String,
-    scope: BTreeMap<String, String>,
+const ACTIVE: &str = "select exception_id, rule, scope, arrow_cast(expires_at, 'Int64') as until from exceptions where status = 'active' order by 1";
+
+/// Tells every host of a fleet which are in force. The bucket has the row that changed that.
+pub fn share_exceptions(store: &Store) -> Result<(), Error> {
+    store.share_exceptions(|| Engine::open_for(store, &[ACTIVE])?.rows(ACTIVE))
 }
 
 #[derive(Default, Deserialize)]
@@ -29,12 +30,11 @@ pub struct Exceptions {
 
 impl Exceptions {
     pub fn read(engine: &Engine, session: &SessionId) -> Result<Self, Error> {
-        if engine.snapshot().files(Action::TABLE, &|_| true).is_empty() {
-            return Ok(Self::default());
-        }
-        let active: Vec<Exception> = engine.rows(
-            "select exception_id, rule, scope from exceptions where status = 'active' order by 1",
-        )?;
+        let active: Vec<Exception> = match engine.snapshot().shared_exceptions()? {
+            Some(of_fleet) => of_fleet,
+            None if engine.snapshot().files(Action::TABLE, &|_| true).is_empty() => Vec::new(),
+            None => engine.rows(ACTIVE)?,
+        };
         let is_of_session = |key: &String| !matches!(key.as_str(), "exe" | "summary");
         let session = match active.iter().any(|it| it.scope.keys().any(is_of_session)) {
             true => engine

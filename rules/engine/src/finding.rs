@@ -11,7 +11,7 @@ use crate::hits::Cited;
 use crate::judge::SOURCE;
 use crate::watch::Failure;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum Status {
     Active,
     Shadow,

@@ -21,7 +21,7 @@ pub struct Mark {
 }
 
 /// The common columns of a hit.
-#[derive(Clone)]
+#[derive(Clone, serde::Serialize, serde::Deserialize)]
 pub struct Cited {
     pub seq: i64,
     pub ts: i64,

@@ -6,6 +6,7 @@
 mod allowance;
 mod anomalies;
 mod authors;
+mod errand;
 mod examples;
 mod exceptions;
 mod finding;
@@ -25,6 +26,8 @@ mod triage;
 mod watch;
 
 pub use authors::trace_authors;
+pub use errand::take_job;
+pub use exceptions::share_exceptions;
 pub use finding::{Finding, Judgement, Status};
 pub use judge::Judge;
 pub use learning::{History, drift_within};

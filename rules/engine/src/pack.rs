@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use datafusion::arrow::array::RecordBatch;
 use porthole_query::{Families, Mistake, Rarities};
-use porthole_store::Store;
+use porthole_store::{RuleFiles, Store};
 
 use crate::plan::{Plan, Planner};
 use crate::rule::{Problem, Rule};
@@ -22,6 +22,8 @@ const LIST_BYTES: u64 = 128 << 20;
 /// Rules that are read, and not yet planned.
 #[derive(Default)]
 pub struct Sources {
+    /// The files that are not built in, as they were read.
+    pub texts: RuleFiles,
     rules: Vec<Rule>,
     lists: BTreeMap<String, RecordBatch>,
     list_versions: BTreeMap<String, String>,
@@ -43,25 +45,42 @@ pub struct Pack {
 impl Sources {
     /// A rule in `folders` takes the place of a built-in one with its id.
     pub fn read(folders: &[PathBuf]) -> Result<Self, Error> {
-        let (mut sources, mut sigma_files) = (Self::default(), Vec::new());
+        Self::read_with(folders, RuleFiles::new())
+    }
+
+    /// With the fleet's rules too, if the store has joined one.
+    pub fn read_for(store: &Store, folders: &[PathBuf]) -> Result<Self, Error> {
+        Self::read_with(folders, store.fleet_rules()?)
+    }
+
+    fn read_with(folders: &[PathBuf], mut shared: RuleFiles) -> Result<Self, Error> {
+        let (mut texts, mut problems) = (RuleFiles::new(), Vec::new());
         for path in files_in(folders)? {
-            let (file, kind) = (path.display().to_string(), kind(&path));
-            let text = match read_text(&path, if kind == "csv" { LIST_BYTES } else { RULE_BYTES }) {
-                Ok(text) => text,
-                Err(why) => {
-                    sources.problems.push(Problem::at(&file, 1, why));
-                    continue;
-                }
-            };
-            match kind.as_str() {
-                "sql" => sources.add_sql(&file, &text),
-                "csv" => sources.add_list(&path, &file, &text),
-                _ => sigma_files.push((file, text)),
+            let file = path.display().to_string();
+            match read_text(&path, if kind(&path) == "csv" { LIST_BYTES } else { RULE_BYTES }) {
+                Ok(text) => texts.push((file, text)),
+                Err(why) => problems.push(Problem::at(&file, 1, why)),
+            }
+        }
+        shared.retain(|(_, text)| texts.iter().all(|it| it.1 != *text));
+        let shared = shared
+            .into_iter()
+            .map(|(file, text)| (format!("fleet/{}", file.trim_start_matches('/')), text));
+        Ok(Self::of(shared.chain(texts).collect(), problems))
+    }
+
+    pub(crate) fn of(texts: RuleFiles, problems: Vec<Problem>) -> Self {
+        let (mut sources, mut sigma_files) = (Self { problems, ..Self::default() }, Vec::new());
+        for (file, text) in &texts {
+            match kind(file.as_ref()).as_str() {
+                "sql" => sources.add_sql(file, text),
+                "csv" => sources.add_list(file.as_ref(), file, text),
+                _ => sigma_files.push((file.clone(), text.clone())),
             }
         }
         sigma::compile(&sigma_files).into_iter().for_each(|rule| sources.add(rule));
         BUILT_IN.iter().for_each(|(name, text)| sources.add_sql(&format!("built-in/{name}"), text));
-        Ok(sources)
+        Self { texts, ..sources }
     }
 
     /// Only the rule that such a file would have, with the lists that were read.
@@ -116,7 +135,7 @@ impl Sources {
     }
 
     fn plan_with(self, families: Arc<Families>, rarities: Arc<Rarities>) -> Pack {
-        let Self { rules, lists, list_versions, mut problems } = self;
+        let Self { rules, lists, list_versions, mut problems, .. } = self;
         let planner = Planner::new(porthole_query::functions(&families, rarities.clone()), lists);
         let mut planned = BTreeMap::<String, (Rule, Plan)>::new();
         for rule in rules {

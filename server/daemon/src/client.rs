@@ -87,7 +87,8 @@ fn file_in(variable: &str) -> Result<Option<Vec<u8>>, RemoteError> {
     std::env::var_os(variable).filter(|it| !it.is_empty()).map(read).transpose()
 }
 
-fn tls() -> Result<ClientTlsConfig, RemoteError> {
+/// As PORTHOLE_CA, PORTHOLE_CLIENT_CERT and PORTHOLE_CLIENT_KEY have it.
+pub fn client_tls() -> Result<ClientTlsConfig, RemoteError> {
     let config = match file_in("PORTHOLE_CA")? {
         Some(pem) => ClientTlsConfig::new().ca_certificate(Certificate::from_pem(pem)),
         None => ClientTlsConfig::new().with_native_roots(),
@@ -114,7 +115,7 @@ impl Client {
         let host = endpoint.uri().host().unwrap_or_default().trim_matches(['[', ']']).to_owned();
         if is_tls {
             endpoint = endpoint
-                .tls_config(tls()?.domain_name(host))
+                .tls_config(client_tls()?.domain_name(host))
                 .map_err(|why| wrong(why.source().unwrap_or(&why)))?;
         } else if host != "localhost"
             && !host.parse().is_ok_and(|it: std::net::IpAddr| it.is_loopback())

@@ -5,6 +5,7 @@ mod client;
 mod console;
 mod control;
 mod feed;
+mod fleet;
 mod flight;
 mod gate;
 mod guests;
@@ -18,7 +19,7 @@ mod settings;
 mod upkeep;
 pub mod worker;
 
-pub use client::{Client, RemoteError};
+pub use client::{Client, RemoteError, client_tls};
 pub use server::Serve;
 pub use settings::{Overrides, address};
 

@@ -30,7 +30,7 @@ pub struct Gauges {
 }
 
 pub fn routes(server: Arc<Server>) -> Router {
-    for work in ["reload", "compaction", "retention", "recovery", "guest"] {
+    for work in ["reload", "compaction", "retention", "recovery", "guest", "fleet"] {
         drop(server.gauges.failures.get_or_create(&[("of", work)]));
     }
     Router::new()

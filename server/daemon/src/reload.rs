@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use porthole_rules::{Pack, Sources};
 use porthole_runtime::account_name;
-use porthole_store::Keeper;
+use porthole_store::{Keeper, Store};
 
 use crate::Error;
 use crate::server::Server;
@@ -26,8 +26,18 @@ pub fn filled(folders: &[PathBuf]) -> Vec<PathBuf> {
     folders.iter().filter(|it| !is_empty(it)).cloned().collect()
 }
 
-pub fn sources(folders: &[PathBuf]) -> Result<Sources, Error> {
-    Sources::read(&filled(folders)).map_err(|why| Error::Request(why.to_string()))
+/// Whether these are the rules of the whole fleet.
+pub fn shares(folders: &[PathBuf], record: &Store) -> bool {
+    record.remote().is_some() && !folders.is_empty()
+}
+
+pub fn sources(folders: &[PathBuf], store: &Store, record: &Store) -> Result<Sources, Error> {
+    let read = if shares(folders, record) {
+        Sources::read(&filled(folders))
+    } else {
+        Sources::read_for(store, &filled(folders))
+    };
+    read.map_err(|why| Error::Request(why.to_string()))
 }
 
 fn look(folders: &[PathBuf]) -> Look {
@@ -110,8 +120,10 @@ impl Server {
 
     fn take_up_rules(&self, folders: &[PathBuf], actor: String) -> Result<String, Error> {
         let old = self.commons.rules();
+        let sources = sources(folders, &self.store, &self.record)?;
+        let shared = shares(folders, &self.record).then(|| sources.texts.clone());
         let (new, known) = (
-            sources(folders)?.plan_after(&old),
+            sources.plan_after(&old),
             BTreeSet::from_iter(old.problems.iter().map(ToString::to_string)),
         );
         let problems = Vec::from_iter(
@@ -126,11 +138,12 @@ impl Server {
         }
         let changes = self.log_rules(&new, actor)?;
         self.commons.set_rules(new);
+        shared.into_iter().for_each(|it| self.door.share_later(it));
         Ok(changes.map_or("no rule has changed".into(), |it| format!("rules: {it}")))
     }
 
     /// Reloads the rules once their files have changed and then held still.
-    pub fn watch_rules(&self, mut loaded: Look) {
+    pub fn watch_rules(&self, (mut loaded, mut of_fleet): (Look, Option<String>)) {
         let mut last = loaded.clone();
         while self.rest(LOOK_EVERY) {
             let folders = self.settings().rules.clone();
@@ -141,12 +154,22 @@ impl Server {
                 loaded = now.clone();
             }
             last = now;
+            let fetched = fleet_version(&self.store);
+            if std::mem::replace(&mut of_fleet, fetched) != of_fleet
+                && !shares(&folders, &self.record)
+            {
+                let _ = self.tell_of_reload(|| self.take_up_rules(&folders, "fleet".into()));
+            }
         }
     }
 }
 
-pub fn first_look(settings: &Settings) -> Look {
-    look(&settings.rules)
+fn fleet_version(store: &Store) -> Option<String> {
+    Some(store.fleet_rules_digest().ok()??.to_string())
+}
+
+pub fn first_look(settings: &Settings, store: &Store) -> (Look, Option<String>) {
+    (look(&settings.rules), fleet_version(store))
 }
 
 /// No system says who changed a file. The owner of the newest that differs is the nearest thing, or else that of its folder.

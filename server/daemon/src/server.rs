@@ -16,7 +16,7 @@ use porthole_feed::api::feed_server::FeedServer;
 use porthole_feed::api::guests_server::GuestsServer;
 use porthole_models::ModelFiles;
 use porthole_runtime::traced::Traced;
-use porthole_runtime::{Commons, caller};
+use porthole_runtime::{Commons, Courier, caller};
 use porthole_store::{Store, Tail};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use sd_notify::NotifyState;
@@ -29,6 +29,7 @@ use crate::access::Tokens;
 use crate::console::{self, SignIns};
 use crate::control::ControlRoutes;
 use crate::feed::{FeedRoutes, Subscribers};
+use crate::fleet::Door;
 use crate::flight::FlightRoutes;
 use crate::guests::{self, GuestRoutes, Guests};
 use crate::monitoring::{self, Gauges};
@@ -48,6 +49,8 @@ const SUBSCRIBERS_PATIENCE: Duration = Duration::from_secs(3);
 
 pub struct Serve {
     pub store: Store,
+    /// If so it only uploads to its fleet, and serves its own store.
+    pub is_collector: bool,
     pub overrides: Overrides,
     pub model: ModelFiles,
     /// Told of whatever an operator should know.
@@ -55,7 +58,13 @@ pub struct Serve {
 }
 
 pub struct Server {
+    /// What it records into.
     pub store: Store,
+    /// What it serves: the same, or as a front door the whole fleet.
+    pub record: Store,
+    /// The store with its bucket, if it was given one.
+    pub member: Store,
+    pub door: Door,
     pub overrides: Overrides,
     pub model: ModelFiles,
     pub note: fn(&str),
@@ -185,7 +194,9 @@ fn wait_at_most(patience: Duration, is_done: impl Fn() -> bool) {
 impl Serve {
     /// Returns at SIGTERM, once every session has ended and every row is sealed. `ready` is told the two addresses.
     pub fn run(self, ready: impl FnOnce([String; 2])) -> Result<(), Error> {
-        let Self { store, overrides, model, note } = self;
+        let Self { store: member, is_collector, overrides, model, note } = self;
+        let store = member.local();
+        let record = if is_collector { member.alone() } else { member.clone() };
         let mut signals = signal_hook::iterator::Signals::new([SIGTERM, SIGINT, SIGHUP])?;
         let settings = overrides.settings()?;
         make_room_for_threads();
@@ -209,14 +220,22 @@ impl Serve {
             .each_ref()
             .map(|it| it.local_addr().map(|address| format!("{scheme}://{address}")));
 
-        let (rule_files, pack) =
-            (reload::first_look(&settings), reload::sources(&settings.rules)?.plan());
+        let (courier, door) =
+            (member.remote().map(|_| Courier::start(&member, note)).transpose()?, Door::default());
+        let (rule_files, sources) = (
+            reload::first_look(&settings, &store),
+            reload::sources(&settings.rules, &store, &record)?,
+        );
+        if reload::shares(&settings.rules, &record) {
+            door.share_later(sources.texts.clone());
+        }
+        let pack = sources.plan();
         pack.problems.iter().for_each(|problem| note(&problem.to_string()));
         pack.use_baselines_of(&store);
         let (writer, scribe) = store.shared_writer()?;
         let commons = Arc::new(Commons::new(writer, pack));
         let server = Arc::new(Server {
-            tail: store.tail()?.into(),
+            tail: record.tail()?.into(),
             tokens: Tokens::of(&store)?,
             traced: Traced::new(store.clone(), commons.clone()),
             commons,
@@ -232,6 +251,9 @@ impl Serve {
             has_stopped: AtomicBool::default(),
             stopping: Default::default(),
             store,
+            record,
+            member,
+            door,
             overrides,
             model,
             note,
@@ -245,6 +267,9 @@ impl Serve {
             )
         })?;
         let upkeep = server.spawn(|server| upkeep::keep_up(server))?;
+        if server.record.remote().is_some() {
+            server.spawn(|server| upkeep::mind_the_fleet(server))?;
+        }
         server.spawn(|server| server.watch_rules(rule_files))?;
         server.spawn(|server| {
             while server.rest(STEP * 5) {
@@ -288,6 +313,13 @@ impl Serve {
         server.stopping.1.notify_all();
         let sealed = scribe.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
         wait_at_most(UPKEEP_PATIENCE, || upkeep.is_finished() && server.guests.have_all_ended());
+        if let Some(Err(why)) = courier.map(Courier::finish) {
+            note(&format!(
+                "{why}; the rows are safe on this disk, and the next start uploads them"
+            ));
+        } else if server.record.remote().is_some() {
+            let _ = server.tail.catch_up();
+        }
         server.has_stopped.store(true, SeqCst);
         wait_at_most(SUBSCRIBERS_PATIENCE, || {
             server.pushers.finish() && server.subscribers.places().is_empty()

@@ -27,7 +27,7 @@ sections! {
     Guests { folder: Text, syscalls: Text, on_overflow: Text, max_pause: Text, }
     Console { url: Text, hosts: Vec<Spanned<String>>, }
     Rules { folders: Vec<Spanned<String>>, }
-    Upkeep { compact_every: Text, retention_every: Text, sign_every: Text, }
+    Upkeep { compact_every: Text, retention_every: Text, sign_every: Text, keep_local: Text, }
     Queries { time: Text, command_time: Text, memory: Text, at_once: Option<Spanned<i64>>, }
 }
 
@@ -54,6 +54,8 @@ pub struct Settings {
     pub compact_every: Option<Duration>,
     pub retention_every: Option<Duration>,
     pub sign_every: Duration,
+    /// In a fleet: older rows are then only in the bucket.
+    pub keep_local: Option<Duration>,
     pub query_time: Duration,
     pub command_time: Duration,
     pub query_memory: u64,
@@ -223,6 +225,7 @@ impl Source<'_> {
             compact_every: self.text(upkeep.compact_every, "10m", interval)?,
             retention_every: self.text(upkeep.retention_every, "1h", interval)?,
             sign_every: self.text(upkeep.sign_every, "1m", duration)?,
+            keep_local: self.read(upkeep.keep_local, |it| duration(&it))?,
             query_time: self.text(queries.time, "1m", duration)?,
             command_time: self.text(queries.command_time, "1h", duration)?,
             query_memory: self.text(queries.memory, "2GiB", memory)?,

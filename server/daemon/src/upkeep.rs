@@ -15,6 +15,8 @@ const STEP: Duration = Duration::from_millis(100);
 /// For a `run` or an `import` that was killed.
 const RECOVER_EVERY: Duration = Duration::from_secs(10);
 
+const MIND_EVERY: Duration = Duration::from_secs(5);
+
 type Chore = fn(&Server) -> Result<(), Box<dyn Error>>;
 
 pub fn keep_up(server: &Server) {
@@ -41,10 +43,27 @@ pub fn keep_up(server: &Server) {
     }
 }
 
+/// Apart from the rest, which can take minutes on a large fleet.
+pub fn mind_the_fleet(server: &Server) {
+    let (mut rest, mut last_failure) = (Duration::ZERO, None);
+    while server.rest(std::mem::replace(&mut rest, MIND_EVERY)) {
+        let failure = crate::fleet::watch_collectors(server)
+            .and(crate::fleet::share_rules(server))
+            .err()
+            .map(|it| it.to_string());
+        if let Some(why) = failure.as_ref().filter(|_| last_failure.is_none()) {
+            server.tell_of_failure("fleet", &format!("cannot look after the fleet: {why}"));
+        }
+        last_failure = failure;
+    }
+}
+
 fn expire(server: &Server) -> Result<(), Box<dyn Error>> {
-    if server.store.retention()?.1.iter().any(|it| !it.held) {
+    // A collector leaves it to the front door.
+    let is_own = server.record.remote().is_some() || server.store.joined()?.is_none();
+    if is_own && server.record.retention()?.1.iter().any(|it| !it.held) {
         let done =
-            Keeper { store: &server.store, actor: porthole_runtime::caller().name }.expire()?;
+            Keeper { store: &server.record, actor: porthole_runtime::caller().name }.expire()?;
         let rows: u64 = done.iter().filter(|it| !it.held).map(Expiry::rows).sum();
         (server.note)(&format!("retention has removed {rows} rows"));
     }
@@ -52,7 +71,10 @@ fn expire(server: &Server) -> Result<(), Box<dyn Error>> {
 }
 
 fn compact(server: &Server) -> Result<(), Box<dyn Error>> {
-    server.store.compact()?.damaged.into_iter().next().map_or(Ok(()), |damage| Err(damage.into()))
+    if let Some(age) = server.settings().keep_local.filter(|_| server.member.remote().is_some()) {
+        Keeper { store: &server.member, actor: porthole_runtime::caller().name }.offload(age)?;
+    }
+    server.record.compact()?.damaged.into_iter().next().map_or(Ok(()), |damage| Err(damage.into()))
 }
 
 /// The rules had not seen the last rows of a session whose recorder died.
@@ -62,7 +84,7 @@ fn judge_the_cut_short(server: &Server) -> Result<(), Box<dyn Error>> {
         session_id: String,
     }
 
-    let (path, reached) = (server.private.join("judged"), server.tail.front()?.position);
+    let (path, reached) = (server.private.join("judged"), server.store.tail()?.front()?.position);
     let judged =
         std::fs::read_to_string(&path).ok().and_then(|it| it.parse().ok()).unwrap_or(reached);
     if judged < reached {

@@ -30,6 +30,10 @@ impl Cursor {
         }
     }
 
+    pub fn rename(&mut self, front: &Front) {
+        self.store = digest(front.origin.as_bytes());
+    }
+
     pub fn parse(text: &str, front: &Front) -> Result<Self, Error> {
         let read = || {
             let bytes = BASE64URL_NOPAD.decode(text.trim().as_bytes()).ok()?;
@@ -42,6 +46,9 @@ impl Cursor {
             None => Err(Error::Request(
                 "the cursor is not one that a feed gave, or has been cut or changed".into(),
             )),
+            Some(cursor) if (cursor.store, cursor.after.0) == (digest(b""), 0) => {
+                Ok(Self::after_commit(0, front))
+            }
             Some(cursor) if cursor.store != digest(front.origin.as_bytes()) => {
                 Err(Error::OtherStore)
             }

@@ -109,6 +109,10 @@ impl Form {
         }
     }
 
+    pub fn rename(&mut self, front: &Front) {
+        *self = Self::new(self.format, self.limit == usize::MAX, front);
+    }
+
     pub fn encode(
         &self,
         source: &mut Source,

@@ -33,6 +33,7 @@ pub struct Subscription {
 
 impl Subscription {
     pub fn open(tail: Arc<Tail>, request: &SubscribeRequest, allowed: View) -> Result<Self, Error> {
+        tail.catch_up()?;
         let (filter, front) = (Filter::new(request, allowed)?, tail.front()?);
         let cursor = match (request.cursor.trim(), request.start) {
             ("", None | Some(Start::FromNow(false))) => Cursor::after_commit(0, &front),
@@ -61,6 +62,11 @@ impl Subscription {
     }
 
     fn check_retention(&mut self, front: &Front) -> Result<(), Error> {
+        if self.cursor.next_commit() <= self.tail.offloaded_through()? {
+            return Err(Error::Request(
+                "some of these events are now only in the fleet's bucket; read the feed with --remote or at the front door, or from a later time".into(),
+            ));
+        }
         for table in self.cursor.overtaken_in(front, &self.filter) {
             self.skipped
                 .as_mut()
@@ -85,7 +91,14 @@ impl Subscription {
     /// `None` when it has given all that there is so far. A page may have no event, and only move the cursor.
     pub fn next_page(&mut self) -> Result<Option<Page>, Error> {
         if self.window.is_none() {
-            self.window = self.read()?;
+            self.window = match self.read() {
+                // A fleet's file may have been replaced since the last look.
+                Err(Error::Store(porthole_store::Error::Damaged { .. })) => {
+                    self.tail.catch_up().map(|()| self.read())??
+                }
+                Err(Error::Store(away)) if away.is_outage() && self.end == i64::MAX => None,
+                window => window?,
+            };
         }
         let Some((window, last)) = &mut self.window else { return Ok(None) };
         let (events, stopped_at) = window.take_page(&self.form);
@@ -95,7 +108,13 @@ impl Subscription {
     }
 
     fn read(&mut self) -> Result<Option<(Window, i64)>, Error> {
-        let (first, end) = (self.cursor.next_commit(), self.end.min(self.tail.front()?.position));
+        let front = self.tail.front()?;
+        // A fleet has no name until its first host joins.
+        if self.cursor.next_commit() == 1 && self.cursor.after.1 == i64::MAX {
+            self.cursor.rename(&front);
+            self.form.rename(&front);
+        }
+        let (first, end) = (self.cursor.next_commit(), self.end.min(front.position));
         if first > end {
             return Ok(None);
         }

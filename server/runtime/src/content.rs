@@ -57,7 +57,7 @@ pub fn prepare(
     if run.commons.is_none() {
         run.store.check_key()?;
     }
-    let (secrets, note) = (SharedSecrets::new(Keys::open(run.store.keys())?), run.note);
+    let (secrets, note) = (SharedSecrets::new(keys_of(run.store)?), run.note);
     secrets.lock().learn_variables(variables);
     let (Policy { content: policy, topics, workspace: kept, .. }, mut texts) =
         (run.policy.clone(), Protected::default());
@@ -115,4 +115,12 @@ fn last_descriptions(store: &Store) -> Result<HashMap<String, String>, porthole_
     let sql = "select tool_id, last_value(digest order by position, seq) as digest from tools where source = 'mcp' group by tool_id";
     let rows: Vec<Last> = Engine::open(store)?.around_damage(|_| {}, |engine| engine.rows(sql))?;
     Ok(rows.into_iter().map(|it| (it.tool_id, it.digest)).collect())
+}
+
+/// Those of its fleet, if it has joined one, so that a secret has one fingerprint on every host.
+pub fn keys_of(store: &Store) -> Result<Keys, Error> {
+    Ok(match store.fleet_fingerprint_key()? {
+        Some(shared) => Keys::shared(store.keys(), &shared)?,
+        None => Keys::open(store.keys())?,
+    })
 }

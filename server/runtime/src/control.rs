@@ -104,18 +104,33 @@ pub fn answer_question(
 }
 
 fn call(store: &Store, session: &SessionId, words: &impl Serialize) -> Result<String, Error> {
-    let ended = || Error::Request(format!("session {session} is not running"));
-    let mut stream = at(store, session, |path| UnixStream::connect(path)).map_err(|_| ended())?;
+    let words = serde_json::to_string(words).map_err(io::Error::other)?;
+    let mut answer = deliver(store, session, &words)?;
+    if answer.is_empty() && store.remote().is_some() {
+        answer = store.relay(session, &words)?.unwrap_or_default();
+    }
+    Some(answer)
+        .filter(|it| !it.is_empty())
+        .ok_or_else(|| Error::Request(format!("session {session} is not running")))
+}
+
+/// The answer is empty if the session is not running on this host.
+pub(crate) fn deliver(store: &Store, session: &SessionId, words: &str) -> io::Result<String> {
+    let is_an_id = session.as_str().bytes().all(|it| it.is_ascii_alphanumeric());
+    let Some(Ok(mut stream)) =
+        is_an_id.then(|| at(store, session, |path| UnixStream::connect(path)))
+    else {
+        return Ok(String::new());
+    };
     stream.set_read_timeout(Some(PATIENCE))?;
     let mut answer = String::new();
-    let asked = writeln!(stream, "{}", serde_json::to_string(words).map_err(io::Error::other)?);
-    match asked.and_then(|()| stream.read_to_string(&mut answer)) {
-        _ if !answer.is_empty() => Ok(answer),
-        Err(error) if error.kind() == io::ErrorKind::WouldBlock => Err(io::Error::other(format!(
-            "session {session} does not answer; its recorder may be stopped"
-        ))
-        .into()),
-        _ => Err(ended()),
+    match writeln!(stream, "{words}").and_then(|()| stream.read_to_string(&mut answer)) {
+        Err(error) if answer.is_empty() && error.kind() == io::ErrorKind::WouldBlock => {
+            Err(io::Error::other(format!(
+                "session {session} does not answer; its recorder may be stopped"
+            )))
+        }
+        _ => Ok(answer),
     }
 }
 

@@ -28,8 +28,11 @@ pub fn record_claim(store: &Store, json: &[u8]) -> Result<(), Error> {
     let (mut writer, keys) = (store.writer()?, Keys::open(store.keys())?);
     let own_id = claim.session.as_deref().unwrap_or("hooks");
     let session = SessionId::from(&keys.fingerprint(format!("session {own_id}").as_bytes())[..16]);
-    let (secrets, origin, _turn) =
-        (SharedSecrets::new(keys), Origin::at(now_ns(), Witness::Agent), store.take_turn()?);
+    let (secrets, origin, _turn) = (
+        SharedSecrets::new(crate::keys_of(store)?),
+        Origin::at(now_ns(), Witness::Agent),
+        store.take_turn()?,
+    );
     secrets.lock().learn_variables(&crate::launch::own_variables());
     let (mut commits, mut rows) = (Vec::new(), Rows::default());
     let is_new = !store.snapshot()?.sessions().contains_key(&session);

@@ -4,7 +4,6 @@ use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use porthole_detect::Keys;
 use porthole_ingest::SharedSecrets;
 use porthole_ingest::import::{self, Calendar, Format, HostLog, Log};
 use porthole_progress::{self as progress, Total};
@@ -143,7 +142,7 @@ impl Import {
         judge.note_broken_rules();
         judge.use_baselines_of(&self.store, self.naming.profile.as_deref());
         let (mut next, mut count) = (Some((rows, Milestone::Start)), 0);
-        let secrets = SharedSecrets::new(Keys::open(self.store.keys())?);
+        let secrets = SharedSecrets::new(crate::keys_of(&self.store)?);
         let mut hindsight =
             Some(Hindsight::new(self.store.clone(), session.clone(), secrets.clone()));
         let events = log.events_left();

@@ -6,6 +6,7 @@ mod commons;
 mod content;
 mod control;
 mod conversation;
+mod courier;
 mod egress;
 mod error;
 mod final_output;
@@ -44,7 +45,9 @@ mod watchdog;
 
 pub use attach::{Attach, SharedFolder, Target, examine_guest};
 pub use commons::{Commons, Leash};
+pub use content::keys_of;
 pub use control::{Response, answer_question};
+pub use courier::Courier;
 pub use error::Error;
 pub use gateway::Answers;
 pub use home::Home;

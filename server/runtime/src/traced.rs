@@ -5,7 +5,6 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
 use porthole_abi::recent::Recent;
-use porthole_detect::Keys;
 use porthole_ingest::{Content, SharedSecrets};
 pub use porthole_protocols::genai::Span;
 pub use porthole_protocols::parse_json;
@@ -98,7 +97,7 @@ impl Traced {
 
     fn start(&self, trace: &Trace) -> Result<Session, Error> {
         let (id, secrets) =
-            (SessionId::random()?, SharedSecrets::new(Keys::open(self.store.keys())?));
+            (SessionId::random()?, SharedSecrets::new(crate::keys_of(&self.store)?));
         let first_ts = trace.spans.iter().map(|it| it.start).min().unwrap_or_default();
         let (origin, mut rows) = (Origin::at(first_ts, Witness::Agent), Rows::default());
         trace.naming.start(

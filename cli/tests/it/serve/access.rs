@@ -83,7 +83,7 @@ fn each_command_takes_its_role() {
     for (token, commands) in [
         (&analyst, format!("{of_admin},hold release x --reason r")),
         (&auditor, format!("{of_admin},{of_analyst}")),
-        (&limited[0], "verify,checkpoint,retention,hold list,exception list,baseline show --profile p,token create --role admin".into()),
+        (&limited[0], "verify,checkpoint,retention,hold list,fleet list,exception list,baseline show --profile p,token create --role admin".into()),
         (&limited[1], "export -o -,diff a b,replay,checkout x y,token create --role admin".into()),
     ] {
         commands.split(',').for_each(|command| assert!(is_refused(token, command), "{command}"));

@@ -39,7 +39,7 @@ fn guest(lab: &Lab, socket: &str) -> Sensor {
 }
 
 /// `ca.pem`, and a `.pem` and a `.key` each for `server` and `client`.
-fn make_certificates(lab: &Lab) {
+pub fn make_certificates(lab: &Lab) {
     let make = "key='-newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes'
         openssl req -x509 $key -subj /CN=authority -keyout ca.key -out ca.pem
         for name in server client; do

@@ -8,7 +8,7 @@ table! {
         kind: Text,
         /// What is missing, and why.
         reason: Text,
-        /// The table that lacks it, or the part that failed: `sensor`, `wire`, `network`, `recorder`, `import`.
+        /// The table that lacks it, or the part that failed: `sensor`, `wire`, `network`, `recorder`, `import`, `collector`.
         source: Text,
         /// How many events were lost, where that is known.
         lost: Maybe<Int>,
@@ -52,7 +52,7 @@ table! {
     actions: Action {
         /// Who did it: the name of the caller's account, or of a token's holder.
         actor: Text,
-        /// `freeze`, `thaw`, `kill`, `approve`, `refuse`, `export`, `reveal`, `hold`, `release`, `erase`, `expire`, `retention`, `key_rotate`, `baseline`, `exception_add`, `exception_revoke`, `token_create` or `token_revoke`; under `serve` also `query`, `command`, `sign_in`, `view`, `subscribe` or `rules`.
+        /// `freeze`, `thaw`, `kill`, `approve`, `refuse`, `export`, `reveal`, `hold`, `release`, `erase`, `expire`, `retention`, `key_rotate`, `baseline`, `exception_add`, `exception_revoke`, `token_create` or `token_revoke`; in a fleet also `retire`, `offload`, or `confirm` for a hold, a release, an erasure or an expiry that a host has applied to its own disk; under `serve` also `query`, `command`, `sign_in`, `view`, `subscribe` or `rules`.
         action: Text,
         /// A session's id, the new public key, a rule's or a token's id, or `store`. NULL for an export that had no session.
         target: Maybe<Text>,

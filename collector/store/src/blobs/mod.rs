@@ -15,11 +15,14 @@ use std::sync::Arc;
 use porthole_ledger::Digest;
 
 use object::Object;
+pub(crate) use object::is_list;
 pub(crate) use packs::Packs;
+pub(crate) use reach::Roots;
 pub use tree::{Entry, EntryKind, Tree};
 pub use writer::BlobWriter;
 
 use crate::error::At;
+use crate::fleet::Fleet;
 use crate::{Error, Result};
 
 pub(crate) const FOLDER: &str = "blobs";
@@ -37,6 +40,7 @@ enum Source {
     Nowhere,
     Folder(PathBuf),
     Packs(Arc<Packs>),
+    Bucket(Arc<Fleet>),
 }
 
 fn path_in(folder: &Path, digest: &Digest) -> PathBuf {
@@ -51,6 +55,16 @@ impl Blobs {
 
     pub(crate) fn of_packs(packs: Packs) -> Self {
         Self(Source::Packs(Arc::new(packs)))
+    }
+
+    pub(crate) fn of_fleet(fleet: Arc<Fleet>) -> Self {
+        Self(Source::Bucket(fleet))
+    }
+
+    /// An object as it is stored.
+    pub(crate) fn checked(&self, digest: &Digest) -> Result<Vec<u8>> {
+        let stored = self.stored(digest)?;
+        Object::decode(&stored, digest).map(|_| stored).map_err(|why| self.damaged(digest, why))
     }
 
     /// False for a bundle that was exported without them.
@@ -96,6 +110,7 @@ impl Blobs {
         let read = match &self.0 {
             Source::Nowhere => Err(ErrorKind::NotFound.into()),
             Source::Packs(packs) => packs.read(digest),
+            Source::Bucket(fleet) => fleet.blob(digest)?.ok_or(ErrorKind::NotFound.into()),
             Source::Folder(_) => std::fs::File::open(&path)
                 .and_then(|file| file.take(2 * object::LIMIT as u64).read_to_end(&mut bytes))
                 .map(|_| bytes),
@@ -109,7 +124,11 @@ impl Blobs {
     }
 
     fn path(&self, digest: &Digest) -> PathBuf {
-        path_in(if let Source::Folder(folder) = &self.0 { folder } else { FOLDER.as_ref() }, digest)
+        match &self.0 {
+            Source::Folder(folder) => path_in(folder, digest),
+            Source::Bucket(fleet) => fleet.path(&format!("{FOLDER}/*/{digest}")),
+            _ => path_in(FOLDER.as_ref(), digest),
+        }
     }
 
     fn damaged(&self, digest: &Digest, why: impl ToString) -> Error {

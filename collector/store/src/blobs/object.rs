@@ -31,6 +31,10 @@ pub fn digest(is_list: bool, payload: &[u8]) -> Digest {
     }
 }
 
+pub fn is_list(stored: &[u8]) -> bool {
+    stored.first() == Some(&LIST)
+}
+
 pub fn encode(is_list: bool, payload: &[u8]) -> Vec<u8> {
     let mut bytes = vec![if is_list { LIST } else { CHUNK }];
     bytes.extend(zstd::bulk::compress(payload, 1).expect("it goes to memory"));

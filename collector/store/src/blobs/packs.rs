@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use porthole_ledger::Digest;
 
-use super::{Blobs, FOLDER, Object};
+use super::{Blobs, FOLDER};
 use crate::Result;
 
 const PACK_BYTES: usize = 64 << 20;
@@ -32,8 +32,7 @@ impl Packs {
     ) -> Result<()> {
         let (mut pack, mut number) = (Vec::new(), 0);
         for digest in objects {
-            let stored = blobs.stored(digest)?;
-            Object::decode(&stored, digest).map_err(|why| blobs.damaged(digest, why))?;
+            let stored = blobs.checked(digest)?;
             pack.extend(
                 digest.0.into_iter().chain((stored.len() as u32).to_le_bytes()).chain(stored),
             );

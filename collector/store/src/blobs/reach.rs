@@ -16,7 +16,7 @@ use crate::verify::counted;
 use crate::{Error, Result, Snapshot, Store, Verdict, take_lock};
 
 /// Each blob, and whether it is a tree.
-type Roots = BTreeSet<(Digest, bool)>;
+pub type Roots = BTreeSet<(Digest, bool)>;
 
 #[derive(Default)]
 pub struct Reach {
@@ -26,7 +26,7 @@ pub struct Reach {
 }
 
 impl Snapshot {
-    fn roots(&self) -> Result<Roots> {
+    pub(crate) fn roots(&self) -> Result<Roots> {
         let (mut roots, lingering) = (Roots::new(), self.lingering(Version::TABLE));
         self.read(Version::TABLE, &|_| true, &["session_id", "seq", "kind", "digest"], |batch| {
             let [sessions, kinds, digests] =
@@ -41,7 +41,7 @@ impl Snapshot {
     }
 
     pub(crate) fn reach(&self, blobs: &Blobs) -> Result<Reach> {
-        Ok(blobs.reach(self.roots()?))
+        Ok(blobs.reach(self.roots()?, |_| false))
     }
 
     /// That every blob which a row names is there, and is what that name says. Gives their objects.
@@ -53,7 +53,7 @@ impl Snapshot {
             verdict.unproven.extend((!roots.is_empty()).then(|| why.to_owned()));
             return BTreeSet::new();
         }
-        let Reach { objects, faults } = self.blobs.reach(roots);
+        let Reach { objects, faults } = self.blobs.reach(roots, |_| false);
         let _stage = progress::stage("checking files", Total::Count(objects.len() as u64));
         let unread = objects
             .iter()
@@ -70,7 +70,8 @@ impl Snapshot {
 }
 
 impl Blobs {
-    fn reach(&self, roots: Roots) -> Reach {
+    /// It does not open what is known to be a chunk.
+    pub(crate) fn reach(&self, roots: Roots, is_chunk: impl Fn(&Digest) -> bool) -> Reach {
         let (mut reach, mut blobs) = (Reach::default(), HashSet::new());
         for (digest, is_tree) in roots {
             blobs.insert(digest);
@@ -82,8 +83,11 @@ impl Blobs {
         }
         for digest in blobs {
             reach.objects.insert(digest);
-            let is_list = |stored: Vec<u8>| stored.first() == Some(&object::LIST);
-            match self.stored(&digest).map(is_list) {
+            match if is_chunk(&digest) {
+                Ok(false)
+            } else {
+                self.stored(&digest).map(|it| object::is_list(&it))
+            } {
                 Ok(false) => {}
                 _ => match self.object(&digest) {
                     Ok(Object::List(chunks)) => reach.objects.extend(chunks),
@@ -152,7 +156,7 @@ impl Store {
             }
         }
         let snapshot = Snapshot::take(self)?.0;
-        let reach = snapshot.roots().map(|named| snapshot.blobs.reach(&roots | &named));
+        let reach = snapshot.roots().map(|named| snapshot.blobs.reach(&roots | &named, |_| false));
         let reach = reach.unwrap_or_else(|fault| Reach { faults: vec![fault], ..Reach::default() });
         if let Some(fault) = reach.faults.first() {
             return Err(Error::Refused(format!(

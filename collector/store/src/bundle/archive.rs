@@ -77,10 +77,10 @@ impl Archive {
         String::from_utf8(self.bytes(name).ok()?).ok()
     }
 
-    /// Each member in `tables/`. Until it has been read, all that is known of it is its size.
-    pub fn tables(&self) -> Vec<Stored> {
+    /// Each member in a folder's `tables/`. Until it has been read, all that is known of it is its size.
+    pub fn tables(&self, folder: &str) -> Vec<Stored> {
         let stored = |(name, member): (&String, &Member)| {
-            let table = name.strip_prefix("tables/")?.split('/').next()?;
+            let table = name.strip_prefix(folder)?.strip_prefix("tables/")?.split('/').next()?;
             let file = DataFile {
                 bytes: member.length,
                 ..DataFile::new(table, name.clone(), &[], Vec::new())

@@ -2,7 +2,9 @@
 
 mod archive;
 mod check;
+mod disclosure;
 mod export;
+mod fleet;
 mod selection;
 
 use std::collections::BTreeMap;
@@ -34,6 +36,9 @@ struct Manifest {
     salts: BTreeMap<String, Option<Digest>>,
     /// The BLAKE3 of every member but the manifest and its signature.
     files: BTreeMap<String, Digest>,
+    /// With this, `keys` are the exporter's, and each host has its own prefix and salts.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    fleet: Option<fleet::FleetProof>,
 }
 
 /// One that has been exported, and is not yet written.
@@ -44,6 +49,10 @@ pub struct Bundle {
     /// Its rows, which have been checked.
     pub snapshot: Snapshot,
     pub checkpoint: String,
+    /// Of a fleet: how each host stands, and when it was down.
+    pub hosts: Vec<String>,
+    /// Where its workspaces' files are, if not in the store.
+    blobs: Option<Blobs>,
 }
 
 fn signed_text(manifest: &[u8]) -> String {
@@ -51,6 +60,32 @@ fn signed_text(manifest: &[u8]) -> String {
 }
 
 impl Bundle {
+    /// Refuses what would not verify.
+    fn checked(
+        archive: Archive,
+        manifest: Manifest,
+        signer: SecretKey,
+        checkpoint: String,
+        trusted: &Trusted,
+    ) -> Result<Self> {
+        let mut verdict = Verdict::default();
+        match check::contents(&archive, &manifest, trusted, &mut verdict) {
+            Some(snapshot) if verdict.faults.is_empty() => Ok(Self {
+                archive,
+                manifest,
+                signer,
+                snapshot,
+                checkpoint,
+                hosts: verdict.hosts,
+                blobs: None,
+            }),
+            _ => Err(Error::Refused(format!(
+                "what would be exported does not verify:\n{}",
+                verdict.faults.join("\n")
+            ))),
+        }
+    }
+
     pub fn selection(&self) -> &Selection {
         &self.manifest.selection
     }
@@ -61,7 +96,10 @@ impl Bundle {
 
     /// Adds the workspaces' files that its rows name.
     pub fn add_files(&mut self, store: &Store) -> Result<()> {
-        let (_kept, blobs) = (store.keep_blobs(), Blobs::of_store(&store.root));
+        let (_kept, blobs) = (
+            store.keep_blobs(),
+            self.blobs.clone().unwrap_or_else(|| Blobs::of_store(&store.root)),
+        );
         let reach = self.snapshot.reach(&blobs)?;
         reach.faults.into_iter().try_for_each(Err)?;
         Packs::write(&reach.objects, &blobs, |name, pack| {

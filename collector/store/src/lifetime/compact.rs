@@ -26,6 +26,9 @@ fn extent(state: &State) -> (usize, u64) {
 
 impl Store {
     pub fn compact(&self) -> Result<Compaction> {
+        if self.fleet.is_some() {
+            return self.compact_fleet();
+        }
         let done = self.with_lease(|lease, catalogue| {
             let before = extent(Transaction::begin(self, catalogue)?.state());
             // Writers go on adding files, and it must not chase them.

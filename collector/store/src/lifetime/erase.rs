@@ -23,11 +23,17 @@ pub struct Erasure {
     pub erased: BTreeSet<SessionId>,
     pub held: Vec<SessionId>,
     pub running: Vec<SessionId>,
+    /// The hosts that have yet to do the same to their own disks.
+    pub awaited: Vec<String>,
 }
 
 impl Keeper<'_> {
     /// Gives whether that changed anything. It is logged either way.
     pub fn hold(&self, id: &SessionId, held: bool, reason: &str) -> Result<bool> {
+        if self.store.fleet.is_some() {
+            return self.hold_in_fleet(id, held, reason);
+        }
+        self.store.refuse_if_joined()?;
         self.store.even_if_full(|lease, catalogue| {
             let mut transaction = Transaction::begin(self.store, catalogue)?;
             let session = transaction.state().sessions.get(id).filter(|it| !it.is_erased());
@@ -48,6 +54,10 @@ impl Keeper<'_> {
 
     /// Erases those that are neither on hold nor running. One that is erased already counts too.
     pub fn erase(&self, sessions: &BTreeSet<SessionId>, reason: &str) -> Result<Erasure> {
+        if self.store.fleet.is_some() {
+            return self.erase_in_fleet(sessions, reason);
+        }
+        self.store.refuse_if_joined()?;
         await_flush_of(self.store, sessions)?;
         self.store.even_if_full(|lease, catalogue| {
             let mut transaction = Transaction::begin(self.store, catalogue)?;
@@ -91,7 +101,7 @@ impl Keeper<'_> {
 }
 
 /// A writer that serves many sessions keeps the rows of ended ones in its log, until it is asked to flush that.
-fn await_flush_of(store: &Store, sessions: &BTreeSet<SessionId>) -> Result<()> {
+pub fn await_flush_of(store: &Store, sessions: &BTreeSet<SessionId>) -> Result<()> {
     let (start, mut catalogue) = (Instant::now(), Catalogue::default());
     while store.exists()? && start.elapsed() < WRITERS_PATIENCE {
         let lock = store.lock()?;
@@ -126,7 +136,7 @@ pub fn forget(transaction: &mut Transaction, id: &SessionId) {
     // Its writer is dead, and there was no room to recover.
     if session.ended_at.is_none() {
         transaction.apply(Step::Ended(id.clone(), transaction.now));
-        let mark = Mark { session_id: id.to_string(), last_seq: session.last_seq };
+        let mark = Mark { session_id: id.to_string(), last_seq: session.last_seq, annex: false };
         transaction.enter(Kind::End, Some(session.number), Body::of(&mark));
     }
     transaction.apply(Step::Erased(id.clone()));

@@ -1,17 +1,16 @@
 //! How long rows stay, and in what files.
 
 mod compact;
+mod confirm;
 mod erase;
 mod retention;
-
-use chrono::NaiveDate;
 
 pub use compact::Compaction;
 pub use erase::{Erasure, purge};
 pub use retention::{Expiry, Retention};
 
 use crate::catalogue::Catalogue;
-use crate::file::{Place, partition};
+use crate::file::Place;
 use crate::lease::Lease;
 use crate::state::Step;
 use crate::transaction::Transaction;
@@ -25,8 +24,7 @@ fn replace(lease: &Lease, catalogue: &mut Catalogue, files: Vec<DataFile>) -> Re
         files.into_iter().map(|file| Stored { file: file.into(), place: place.clone() }),
     );
     let first = &inputs[0];
-    let date = partition(&first.file).to_str().and_then(|it| it.rsplit('=').next()?.parse().ok());
-    let date: NaiveDate = date.ok_or_else(|| first.damaged("its folder has no date"))?;
+    let date = first.date()?;
     let keep = |part: &_| !catalogue.state.has_removed(&first.file.table, part);
     let staged = rewrite::merge(&Vec::from_iter(&inputs), keep).and_then(|merged| {
         merged.map(|(table, encoded)| lease.stage(table, date, encoded)).transpose()

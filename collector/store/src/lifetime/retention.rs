@@ -13,7 +13,7 @@ use crate::file::Part;
 use crate::keeper::Deed;
 use crate::state::{Passing, State, Step};
 use crate::transaction::Transaction;
-use crate::{Error, Keeper, Result, Store, Trusted, Verdict};
+use crate::{DataFile, Error, Keeper, Result, Store, Trusted, Verdict};
 
 /// Without these the rest of a session could not be found, trusted or understood.
 const KEPT_WITH_THE_SESSION: [&str; 4] = ["lifecycle", "gaps", "decisions", "assignments"];
@@ -34,10 +34,21 @@ pub struct Expiry {
     /// The number of rows, and the `seq` that they reach to.
     pub tables: BTreeMap<String, (u64, i64)>,
     /// The last commit that has any of them.
-    positions: BTreeMap<String, i64>,
+    pub(crate) positions: BTreeMap<String, i64>,
 }
 
 impl Expiry {
+    /// The `seq` up to which each table's rows go.
+    pub(crate) fn reach(&self) -> BTreeMap<String, i64> {
+        self.tables.iter().map(|(table, it)| (table.clone(), it.1)).collect()
+    }
+
+    pub(crate) fn in_words(reach: &BTreeMap<String, i64>, whole: bool) -> String {
+        let ranges =
+            Vec::from_iter(reach.iter().map(|(table, seq)| format!("{table} up to seq {seq}")));
+        if whole { "the whole session".into() } else { ranges.join(", ") }
+    }
+
     pub fn rows(&self) -> u64 {
         self.tables.values().map(|(rows, _)| rows).sum()
     }
@@ -50,21 +61,33 @@ impl Retention {
     }
 
     /// The caller holds the lock.
-    fn due(&self, store: &Store, state: &State, now: i64) -> Vec<Expiry> {
-        // A commit that is still in a log stands as a part with no seal.
+    fn due_in(&self, store: &Store, state: &State, now: i64) -> Vec<Expiry> {
+        self.due(state, state.files.values().map(|it| &**it), &being_recorded(store, state), now)
+    }
+
+    pub(crate) fn due<'a>(
+        &self,
+        state: &'a State,
+        files: impl Iterator<Item = &'a DataFile>,
+        running: &BTreeSet<SessionId>,
+        now: i64,
+    ) -> Vec<Expiry> {
+        // A commit that is still in a log stands as a part with no seal. So do rows that another host added: they go with the session.
         let mut parts = BTreeMap::<&SessionId, BTreeMap<&str, Vec<(Part, bool)>>>::new();
         let mut add =
             |id, table, part| parts.entry(id).or_default().entry(table).or_default().push(part);
-        for file in state.files.values() {
+        for file in files {
             let present = file.parts.iter().filter(|part| !state.has_removed(&file.table, part));
-            present.for_each(|part| add(&part.session, &file.table, (part.clone(), true)));
+            present.for_each(|part| {
+                add(&part.session, &file.table, (part.clone(), part.shift.seq == 0))
+            });
         }
         for commit in state.logged() {
             for section in &commit.sections {
                 add(&commit.session, &section.table, (commit.part(section), false));
             }
         }
-        let (running, mut due) = (being_recorded(store, state), Vec::new());
+        let mut due = Vec::new();
         for (id, mut by_table) in parts {
             let Some(session) = state.sessions.get(id) else { continue };
             let whole = !running.contains(id)
@@ -135,19 +158,26 @@ impl fmt::Display for Retention {
 impl Store {
     /// The setting, and what [`Keeper::expire`] would do now.
     pub fn retention(&self) -> Result<(Retention, Vec<Expiry>)> {
+        if self.fleet.is_some() {
+            return self.fleet_retention();
+        }
         if !self.exists()? {
             return Ok(Default::default());
         }
         self.recover()?;
         let _lock = self.lock()?;
         let state = crate::catalogue::Catalogue::read(self)?.state;
-        Ok((state.retention.clone(), state.retention.due(self, &state, now_ns())))
+        Ok((state.retention.clone(), state.retention.due_in(self, &state, now_ns())))
     }
 }
 
 impl Keeper<'_> {
     pub fn set_retention(&self, retention: &Retention, reason: Option<&str>) -> Result<()> {
         retention.check()?;
+        match self.store.fleet {
+            Some(_) => self.store.share_retention(retention)?,
+            None => self.store.refuse_if_joined()?,
+        }
         self.store.create_and_say()?;
         self.store.even_if_full(|lease, catalogue| {
             let mut transaction = Transaction::begin(self.store, catalogue)?;
@@ -163,6 +193,10 @@ impl Keeper<'_> {
     pub fn expire(&self) -> Result<Vec<Expiry>> {
         // A few at a time, so that their tombstones fit in the reserve.
         const SESSIONS_AT_ONCE: usize = 200;
+        if self.store.fleet.is_some() {
+            return self.expire_in_fleet();
+        }
+        self.store.refuse_if_joined()?;
         // Or whoever can edit the catalogue could have the key's holder sign tombstones for them.
         let (checked, mut verdict) = (self.store.state()?, Verdict::default());
         self.store.history(&checked, &Trusted::default(), &mut verdict)?;
@@ -177,7 +211,7 @@ impl Keeper<'_> {
                 let reason = format!("retention: {}", checked.retention);
                 let (held, mut due): (Vec<_>, Vec<_>) = checked
                     .retention
-                    .due(self.store, state, now)
+                    .due_in(self.store, state, now)
                     .into_iter()
                     .partition(|it| it.held);
                 let is_last = due.len() <= at_once;
@@ -198,10 +232,9 @@ impl Keeper<'_> {
     }
 }
 
-fn tombstone(
-    transaction: &mut Transaction,
-    Expiry { session, whole, tables, positions, .. }: &Expiry,
-) -> Deed {
+pub fn tombstone(transaction: &mut Transaction, expiry: &Expiry) -> Deed {
+    let (Expiry { session, whole, positions, .. }, expired) = (expiry, expiry.reach());
+    let detail = Some(Expiry::in_words(&expired, *whole));
     let at = transaction.state().last_position + 1;
     for (table, &through) in positions {
         let covers = |it: &Passing| it.at == at && it.table == *table && it.through >= through;
@@ -211,18 +244,8 @@ fn tombstone(
     }
     if *whole {
         forget(transaction, session);
-        return Deed {
-            detail: Some("the whole session".into()),
-            ..Deed::new(Kind::Erase, "expire", Some(session))
-        };
+        return Deed { detail, ..Deed::new(Kind::Erase, "expire", Some(session)) };
     }
-    let expired = BTreeMap::from_iter(tables.iter().map(|(table, it)| (table.clone(), it.1)));
     transaction.apply(Step::Expired(session.clone(), expired.clone()));
-    let ranges =
-        Vec::from_iter(expired.iter().map(|(table, seq)| format!("{table} up to seq {seq}")));
-    Deed {
-        detail: Some(ranges.join(", ")),
-        expired,
-        ..Deed::new(Kind::Expire, "expire", Some(session))
-    }
+    Deed { detail, expired, ..Deed::new(Kind::Expire, "expire", Some(session)) }
 }

@@ -31,7 +31,23 @@ pub struct Verdict {
     /// These hold only if there is no fault.
     pub proven: Vec<String>,
     pub unproven: Vec<String>,
+    /// Of a fleet: how each host stands, and when it was down.
+    pub hosts: Vec<String>,
     pub rows: u64,
+}
+
+/// It is a fault only for a checker who expected something.
+pub(crate) fn nothing_in(
+    place: &dyn std::fmt::Display,
+    trusted: &Trusted,
+    verdict: &mut Verdict,
+) -> crate::Result<()> {
+    let nothing = format!("nothing has been recorded in {place}");
+    if let Trusted { key: None, checkpoint: None, roster: None, max_age: None } = trusted {
+        return Err(crate::Error::Request(nothing));
+    }
+    verdict.fault(nothing);
+    Ok(())
 }
 
 impl Verdict {

@@ -12,7 +12,7 @@ use porthole_progress::{self as progress, Total};
 use porthole_schema::{SessionId, tables};
 
 use super::{Verdict, counted};
-use crate::file::{Part, Positions};
+use crate::file::{Part, Place, Positions, Shift};
 use crate::{DataFile, Stored, parquet_io};
 
 /// Both are far beyond any file that Porthole writes.
@@ -26,6 +26,7 @@ pub struct Sealed<'a> {
     salt: Option<Digest>,
     /// `None` for the store's own rows.
     life: Option<&'a Life>,
+    pub may_be_absent: bool,
 }
 
 /// By session.
@@ -48,13 +49,20 @@ impl<'a> Expected<'a> {
         verdict: &mut Verdict,
     ) -> Self {
         let actions = history.actions.iter().map(|(_, seal)| seal).collect();
-        let mut all =
-            BTreeMap::from([(SessionId::STORE, Sealed { seals: actions, salt: None, life: None })]);
+        let mut all = BTreeMap::from([(
+            SessionId::STORE,
+            Sealed { seals: actions, salt: None, life: None, may_be_absent: false },
+        )]);
         for life in lives {
             let id = life.id.as_deref().unwrap_or_default();
             all.insert(
                 id,
-                Sealed { seals: life.seals.iter().collect(), salt: salt(id), life: Some(life) },
+                Sealed {
+                    seals: life.seals.iter().collect(),
+                    salt: salt(id),
+                    life: Some(life),
+                    may_be_absent: false,
+                },
             );
         }
         for (id, Sealed { seals, .. }) in &mut all {
@@ -87,9 +95,14 @@ impl<'a> Expected<'a> {
         let work = Mutex::new(files.iter().zip(&mut results));
         let bytes = files.iter().map(|it| it.file.bytes).sum();
         let _stage = progress::stage("checking rows", Total::Bytes(bytes));
+        let is_remote = files.first().is_some_and(|it| matches!(it.place, Place::Bucket(_)));
         let next = || work.lock().ok()?.next();
         std::thread::scope(|scope| {
-            for _ in 0..std::thread::available_parallelism().map_or(1, usize::from).min(16) {
+            for _ in 0..if is_remote {
+                16
+            } else {
+                std::thread::available_parallelism().map_or(1, usize::from).min(16)
+            } {
                 scope.spawn(|| {
                     while let Some((stored, result)) = next() {
                         *result = Some(self.read_one(stored));
@@ -138,7 +151,7 @@ impl<'a> Expected<'a> {
             }
         }
         let mut lingering = Vec::new();
-        for (id, Sealed { seals, life, .. }) in &self.0 {
+        for (id, Sealed { seals, life, may_be_absent, .. }) in &self.0 {
             for seal in seals {
                 let range = format!("rows {} to {}", seal.first_seq, seal.last_seq);
                 for (table, sealed) in &seal.tables {
@@ -156,6 +169,7 @@ impl<'a> Expected<'a> {
                             verdict.rows += rows;
                             continue;
                         }
+                        [] if *may_be_absent => continue,
                         [] => format!(
                             "the seal has {}, and none is there",
                             counted(sealed.rows, "row")
@@ -237,6 +251,7 @@ impl Reading<'_, '_> {
                         rows: 0,
                         recorded_until: 0,
                         positions: Positions::at(position(start)),
+                        shift: Shift::NONE,
                     },
                     salt,
                     RowHasher::default(),

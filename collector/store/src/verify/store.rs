@@ -19,22 +19,26 @@ use crate::{EARLY_ENTRIES, Error, LATER_ENTRIES, Result, Retention, Snapshot, St
 impl Store {
     /// It writes nothing, so a backup can be checked and stay a backup.
     pub fn verify(&self, trusted: &Trusted) -> Result<Verdict> {
+        self.offloaded()?.as_ref().unwrap_or(self).verify_some(trusted, false)
+    }
+
+    /// If it `has_offloaded`, rows that are absent are the bucket's to have.
+    pub(crate) fn verify_some(&self, trusted: &Trusted, has_offloaded: bool) -> Result<Verdict> {
         let mut verdict = Verdict::default();
-        match self.check(trusted, &mut verdict) {
+        let checked = match self.fleet {
+            Some(_) => self.check_fleet(trusted, &mut verdict),
+            None => self.check(trusted, has_offloaded, &mut verdict),
+        };
+        match checked {
             Err(error @ Error::Damaged { .. }) => verdict.fault(error),
             other => other?,
         }
         Ok(verdict)
     }
 
-    fn check(&self, trusted: &Trusted, verdict: &mut Verdict) -> Result<()> {
+    fn check(&self, trusted: &Trusted, has_offloaded: bool, verdict: &mut Verdict) -> Result<()> {
         if !self.exists()? {
-            let nothing = format!("nothing has been recorded in {}", self.root.display());
-            if let Trusted { key: None, checkpoint: None, roster: None, max_age: None } = trusted {
-                return Err(Error::Request(nothing));
-            }
-            verdict.fault(nothing);
-            return Ok(());
+            return super::nothing_in(&self.root.display(), trusted, verdict);
         }
         let _blobs = self.keep_blobs();
         let (snapshot, lock) = Snapshot::take(self)?;
@@ -50,7 +54,8 @@ impl Store {
         let state = &snapshot.state;
         let Some(history) = self.history(state, trusted, verdict)? else { return Ok(()) };
         let salt = |id: &str| state.sessions.get(id)?.salt;
-        let expected = Expected::new(history.sessions.values(), &history, salt, verdict);
+        let mut expected = Expected::new(history.sessions.values(), &history, salt, verdict);
+        expected.0.values_mut().for_each(|it| it.may_be_absent = has_offloaded);
         let found = expected.read(&snapshot.files, verdict);
         for lingering in expected.compare(found.iter().flatten(), verdict) {
             if is_busy { verdict.unproven.push(lingering) } else { verdict.fault(lingering) }

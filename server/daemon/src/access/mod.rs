@@ -5,7 +5,7 @@ mod tokens;
 use std::fmt;
 use std::str::FromStr;
 
-use porthole_detect::{Keys, Place, Vault, masked};
+use porthole_detect::{Place, Vault, masked};
 use porthole_store::{Keeper, Store};
 use serde::{Deserialize, Serialize};
 
@@ -64,13 +64,13 @@ const ROUTES: &[(&str, &[Role], Reach)] = &[
 const COMMANDS: &[(&[&str], &[Role], Reach)] = &[
     (&["sessions", "findings", "incidents", "sightings", "leaks", "show", "policy suggest", "rules list", "rules show", "rules scan", "key show"], READERS, Seen),
     (&["export", "diff"], READERS, Content),
-    (&["verify", "checkpoint", "retention", "hold list", "exception list", "baseline show", "baseline diff", "baseline score"], READERS, Sessions),
+    (&["verify", "checkpoint", "retention", "hold list", "fleet list", "exception list", "baseline show", "baseline diff", "baseline score"], READERS, Sessions),
     (&["triage", "assign", "freeze", "thaw", "kill", "approve", "refuse"], &[Analyst], Seen),
     (&["exception add", "exception revoke", "baseline learn"], &[Analyst], Sessions),
     (&["hold add"], READERS, Seen),
     (&["hold release"], &[Auditor], Seen),
     (&["erase"], &[], Seen),
-    (&["retention set", "retention --apply", "rules scan --commit", "compact", "key rotate", "token create", "token list", "token revoke"], &[], Everything),
+    (&["retention set", "retention --apply", "rules scan --commit", "compact", "fleet retire", "key rotate", "token create", "token list", "token revoke"], &[], Everything),
 ];
 
 impl Role {
@@ -154,7 +154,8 @@ impl Token {
         action: &'static str,
         detail: &str,
     ) -> Result<(), crate::Error> {
-        let keys = Keys::open(store.keys()).map_err(|why| crate::Error::Failed(why.to_string()))?;
+        let keys = porthole_runtime::keys_of(&store.local())
+            .map_err(|why| crate::Error::Failed(why.to_string()))?;
         let hits = Vault::new(keys.into()).find(detail.as_bytes(), Place::Text);
         let detail = masked(detail.as_bytes(), &hits);
         let keeper = Keeper { store, actor: self.terms.holder.clone() };

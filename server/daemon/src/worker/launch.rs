@@ -21,6 +21,17 @@ use crate::access::Token;
 use crate::server::Server;
 
 const PIECE_BYTES: usize = 256 << 10;
+/// Of the environment: where things are kept, and how the bucket is reached.
+const PASSED: [&str; 8] = [
+    "HOME",
+    "XDG_",
+    "AWS_",
+    "SSL_CERT_",
+    "HTTP_PROXY",
+    "HTTPS_PROXY",
+    "NO_PROXY",
+    "PORTHOLE_DOOR_KEY",
+];
 const RECHECK_EVERY: Duration = Duration::from_secs(1);
 
 pub enum Piece {
@@ -133,9 +144,12 @@ impl Running {
     pub fn start(server: &Server) -> io::Result<Self> {
         let (mut command, folder) = (porthole_confine::helper(SUBCOMMAND), tempfile::tempdir()?);
         command.arg("--store").arg(server.store.root()).current_dir(&folder);
+        command.args(server.record.remote().map(|it| format!("--remote={it}")));
+        let is_passed = |name: &str| {
+            PASSED.iter().any(|it| name == *it || (it.ends_with('_') && name.starts_with(it)))
+        };
         command.envs(
-            std::env::vars_os()
-                .filter(|it| it.0 == "HOME" || it.0.as_encoded_bytes().starts_with(b"XDG_")),
+            std::env::vars_os().filter(|it| is_passed(&it.0.to_string_lossy().to_uppercase())),
         );
         // Each arena, and each thread's stack, counts against the limit on memory.
         command.env("TMPDIR", folder.path()).env("MALLOC_ARENA_MAX", "4");

@@ -89,7 +89,7 @@ fn write(
         "query",
         &(sql.clone() + &shown.collect::<Result<String, ArrowError>>()?),
     )?;
-    let engine = Engine::open(&store.clone().through(job.token.terms.view.clone()))?
+    let engine = Engine::open_for(&store.clone().through(job.token.terms.view.clone()), &[sql])?
         .within_memory(job.memory as usize)?;
     let Answer { schema, batches } = engine.query_with(sql, &values)?;
     let schema = portable(&schema);

@@ -14,7 +14,7 @@ const LENGTHS: std::ops::RangeInclusive<usize> = 8..=16 << 10;
 /// By variable. Each follows from the variable's name and the store's own key, and from nothing of the real key.
 pub fn placeholders(run: &Run, policy: &Policy) -> Result<Vec<(String, String)>, Error> {
     run.store.check_key()?;
-    let keys = porthole_detect::Keys::open(run.store.keys())?;
+    let keys = crate::keys_of(&run.store)?;
     let digits = |name: &str| {
         blake3::hash(keys.fingerprint(format!("placeholder {name}").as_bytes()).as_bytes()).to_hex()
     };
