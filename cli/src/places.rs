@@ -64,11 +64,9 @@ impl Places {
 
     /// On a fleet it reads only as much of the index as the queries need.
     pub fn engine_for(&self, queries: &[impl AsRef<str>]) -> Result<Engine> {
-        match self.store.remote() {
-            Some(_) => {
-                Ok(Engine::open_for(&self.store, queries).inspect(|it| self.say_if_empty(it))?)
-            }
-            None => self.engine(),
+        match self.bundle() {
+            Some(bundle) => open_bundle(bundle),
+            None => Ok(Engine::open_for(&self.store, queries).inspect(|it| self.say_if_empty(it))?),
         }
     }
 

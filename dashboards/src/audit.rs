@@ -68,8 +68,9 @@ fn export(visit: &Visit) -> Markup {
 }
 
 fn holds(visit: &Visit) -> Result<Markup> {
-    let held =
-        Vec::from_iter(visit.newest(HOLDS_SHOWN, |it| it.held).into_iter().map(|it| it.0.as_str()));
+    let held = Vec::from_iter(
+        visit.newest(HOLDS_SHOWN, |it| it.held)?.into_iter().map(|it| it.0.as_str()),
+    );
     let reasons: Vec<Hold> = visit.engine.rows("select target, cast(ts as bigint) as ts, actor, reason from actions where action = 'hold' or (action = 'confirm' and detail = 'hold') order by action desc, position desc, seq desc")?;
     let (names, may_release) = (names(visit, &held)?, visit.caller().may("hold release"));
     let table = html! { table {

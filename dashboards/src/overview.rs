@@ -34,7 +34,7 @@ pub fn page(visit: &Visit) -> Result<Page> {
             a href=(visit.here_with("period", value)) aria-current=[(value == period).then_some("true")] { (words) }
         } }
     };
-    let live = visit.newest(usize::MAX, |it| !it.has_ended());
+    let live = visit.newest(usize::MAX, |it| !it.has_ended())?;
     let body = html! {
         div #view data-refresh="5" {
             @if let Some(recorder) = &visit.request.health { (health(visit, recorder, stretch)?) }
@@ -93,12 +93,12 @@ fn health(visit: &Visit, health: &Health, stretch: Stretch) -> Result<Markup> {
 }
 
 fn sessions(visit: &Visit) -> Result<Markup> {
-    let all = visit.engine.snapshot().sessions().values();
+    let all = visit.engine.snapshot().sessions()?.values();
     let live = all.filter(|it| !it.is_erased() && !it.has_ended()).count();
     let chosen = if live > 0 {
-        visit.newest(LIVE_TILES, |it| !it.has_ended())
+        visit.newest(LIVE_TILES, |it| !it.has_ended())?
     } else {
-        visit.newest(RECENT_TILES, |_| true)
+        visit.newest(RECENT_TILES, |_| true)?
     };
     let cards = cards(visit, &Vec::from_iter(chosen.iter().map(|it| it.0.as_str())))?;
     let aside = html! {
@@ -154,7 +154,7 @@ fn peers(visit: &Visit, stretch: Stretch) -> Result<Markup> {
         sessions: i64,
         denied: i64,
     }
-    let start = visit.start_of_last(PEER_SESSIONS).filter(|it| it.started_at > stretch.from);
+    let start = visit.start_of_last(PEER_SESSIONS)?.filter(|it| it.started_at > stretch.from);
     let position = start.map_or(0, |it| it.first_position);
     let peers: Vec<Peer> = Engine::of(visit.engine.snapshot().since(position))?.rows(&format!(
         "select peer, count(*) as flows, count(distinct session_id) as sessions, count(nullif(denied, false)) as denied from (

@@ -254,7 +254,7 @@ impl Search {
                 SESSIONS_SHOWN + 1
             ))?)
         };
-        let start = visit.start_of_last(NEWEST_FIRST);
+        let start = visit.start_of_last(NEWEST_FIRST)?;
         let recent = start
             .map(|it| since(it.first_position))
             .transpose()?

@@ -88,8 +88,10 @@ pub fn cards(visit: &Visit, ids: &[&str]) -> Result<Vec<Card>> {
     let found: Vec<Found> = engine.rows(&format!(
         "select session_id, count(*) as findings, max(severity_rank) as worst from findings where status = 'active' and session_id in ({among}) group by 1"
     ))?;
-    let card = |id: &&str| {
-        let session = engine.snapshot().sessions().get(*id)?;
+    let sessions = ids.iter().map(|id| visit.engine.snapshot().session(id));
+    let sessions = sessions.collect::<std::result::Result<Vec<_>, _>>()?;
+    let card = |(id, session): (&&str, Option<porthole_store::Session>)| {
+        let session = session?;
         let mut card = Card {
             id: id.to_string(),
             is_held: session.held,
@@ -118,7 +120,7 @@ pub fn cards(visit: &Visit, ids: &[&str]) -> Result<Vec<Card>> {
         }
         Some(card)
     };
-    Ok(ids.iter().filter_map(card).collect())
+    Ok(ids.iter().zip(sessions).filter_map(card).collect())
 }
 
 impl Card {
@@ -192,9 +194,12 @@ pub fn page(visit: &Visit) -> Result<Page> {
     let (words, state) = (visit.field("q").map(str::trim), visit.choice("state", &STATES)?);
     let before = visit.parsed("before")?.unwrap_or(u64::MAX);
     let matching = words.map(|it| matching(visit, it)).transpose()?;
-    let mut chosen = visit.newest(if matching.is_some() { usize::MAX } else { PAGE + 1 }, |it| {
-        it.number < before && (state != "live" || !it.has_ended()) && (state != "held" || it.held)
-    });
+    let mut chosen =
+        visit.newest(if matching.is_some() { usize::MAX } else { PAGE + 1 }, |it| {
+            it.number < before
+                && (state != "live" || !it.has_ended())
+                && (state != "held" || it.held)
+        })?;
     chosen.retain(|it| matching.as_ref().is_none_or(|all| all.contains(it.0)));
     let older = (chosen.len() > PAGE).then(|| visit.here_with("before", chosen[PAGE - 1].1.number));
     let cards = cards(visit, &Vec::from_iter(chosen.iter().take(PAGE).map(|it| it.0.as_str())))?;
@@ -223,7 +228,7 @@ pub fn page(visit: &Visit) -> Result<Page> {
             button { "Filter" }
         }
         div.panel.flush {
-            @match (cards.is_empty(), visit.engine.snapshot().sessions().is_empty()) {
+            @match (cards.is_empty(), visit.engine.snapshot().sessions()?.is_empty()) {
                 (true, true) => (empty("No sessions yet", how_to_record())),
                 (true, false) => (empty("No session fits", html! { a href="/sessions" { "Show them all" } "." })),
                 _ => (scrolling("Sessions", table)),

@@ -75,7 +75,7 @@ impl Visit<'_> {
 
     /// An engine that is quick for these sessions. A query must still name them.
     pub fn among(&self, sessions: &[&str]) -> Result<Engine> {
-        Ok(Engine::of(self.engine.snapshot().among(sessions))?)
+        Ok(Engine::of(self.engine.snapshot().among(sessions)?)?)
     }
 
     pub fn recorded(&self, id: &str) -> Result<Recorded> {
@@ -87,8 +87,8 @@ impl Visit<'_> {
         &self,
         count: usize,
         wanted: impl Fn(&Session) -> bool,
-    ) -> Vec<(&SessionId, &Session)> {
-        let all = self.engine.snapshot().sessions().iter();
+    ) -> Result<Vec<(&SessionId, &Session)>> {
+        let all = self.engine.snapshot().sessions()?.iter();
         let mut all = Vec::from_iter(all.filter(|it| !it.1.is_erased() && wanted(it.1)));
         let age = |it: &(_, &Session)| std::cmp::Reverse(it.1.number);
         if count < all.len() {
@@ -96,12 +96,12 @@ impl Visit<'_> {
             all.truncate(count);
         }
         all.sort_unstable_by_key(age);
-        all
+        Ok(all)
     }
 
     /// The session from whose start on the store has had `count` sessions, if it had any before.
-    pub fn start_of_last(&self, count: usize) -> Option<&Session> {
-        let newest = self.newest(count + 1, |_| true);
-        (newest.len() > count).then(|| newest[count - 1].1)
+    pub fn start_of_last(&self, count: usize) -> Result<Option<&Session>> {
+        let newest = self.newest(count + 1, |_| true)?;
+        Ok((newest.len() > count).then(|| newest[count - 1].1))
     }
 }

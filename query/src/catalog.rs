@@ -20,6 +20,8 @@ pub struct Catalog {
     /// Show only this session's rows.
     pub session: Option<String>,
     pub narrowing: Arc<Narrowing>,
+    /// Whether text is `Utf8View`.
+    pub has_views: bool,
 }
 
 pub fn names() -> impl Iterator<Item = &'static str> {
@@ -53,7 +55,8 @@ impl SchemaProvider for Catalog {
 
     async fn table(&self, name: &str) -> Result<Option<Arc<dyn TableProvider>>> {
         let plan = if let Some(table) = tables::named(name) {
-            let rows = Arc::new(EventTable::new(table, self.snapshot.clone()));
+            let rows = EventTable::new(table, self.snapshot.clone());
+            let rows = Arc::new(if self.has_views { rows.with_views() } else { rows });
             let only = self.session.as_ref().map(|session| col("session_id").eq(lit(session)));
             let is_kept = |(id, last): (&str, i64)| {
                 col("session_id").not_eq(lit(id)).or(col("seq").gt(lit(last)))

@@ -8,6 +8,7 @@ pub mod cluster;
 mod describe;
 mod error;
 mod functions;
+mod grouping;
 mod listings;
 mod narrowing;
 mod reader;
@@ -58,6 +59,8 @@ pub struct Engine {
     catalog: Catalog,
     context: SessionContext,
     interruptible: bool,
+    /// If so, its queries are few, and may be large.
+    is_asked_by_user: bool,
     #[cfg(feature = "cluster")]
     cluster: Option<cluster::Cluster>,
 }
@@ -144,6 +147,7 @@ impl Engine {
             snapshot: Arc::new(snapshot),
             session: None,
             narrowing: Arc::default(),
+            has_views: false,
         })
     }
 
@@ -187,6 +191,7 @@ impl Engine {
             context: context(catalog.clone()).map_err(Error::failed)?,
             catalog,
             interruptible: false,
+            is_asked_by_user: false,
             #[cfg(feature = "cluster")]
             cluster: None,
         })
@@ -249,7 +254,12 @@ impl Engine {
         let mistake = |error| Error::Mistake(Mistake::in_query(sql, &error));
         let mut plan =
             RUNTIME.block_on(plan_to_read(&self.context.state(), sql)).map_err(mistake)?;
-        if !parameters.is_empty() {
+        let mut types = None;
+        if parameters.is_empty() {
+            if let Some((other, wanted)) = self.with_views(sql, &plan) {
+                (plan, types) = (other, Some(wanted));
+            }
+        } else {
             let values = parameters.iter().map(|it| ScalarValue::try_from_array(it, 0));
             let values = values.collect::<Result<Vec<_>, _>>();
             plan = values.and_then(|values| plan.with_param_values(values)).map_err(mistake)?;
@@ -267,13 +277,20 @@ impl Engine {
             DataFusionError::External(_) => Error::failed(error),
             _ => mistake(error),
         })?;
-        let schema = stream.schema();
+        let retyped = types.map(|it| grouping::retyped(&stream.schema(), &it));
+        let schema = retyped.clone().unwrap_or_else(|| stream.schema());
+        let as_promised = move |batch| match &retyped {
+            Some(schema) => Ok(grouping::cast_to(&batch, schema)?),
+            None => Ok(batch),
+        };
         let interrupt =
             if self.interruptible { tokio::signal::ctrl_c().boxed() } else { pending().boxed() };
         let mut interrupt = interrupt.fuse();
         let next = move || match RUNTIME.block_on(select(&mut interrupt, stream.next())) {
             Either::Left(_) => Some(Err(Error::Failed("it was interrupted".to_owned()))),
-            Either::Right((batch, _)) => batch.map(|batch| batch.map_err(Error::failed)),
+            Either::Right((batch, _)) => {
+                batch.map(|batch| batch.and_then(&as_promised).map_err(Error::failed))
+            }
         };
         let batches = std::iter::from_fn(next);
         #[cfg(feature = "cluster")]

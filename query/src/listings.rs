@@ -111,16 +111,16 @@ impl Engine {
     /// The id that `wanted` stands for: `last`, an id, a name's newest session, or a unique prefix.
     /// By its id or a prefix, a session is found even if it is erased.
     pub fn find_session(&self, wanted: &str) -> Result<SessionId, Error> {
-        let sessions = self.snapshot().sessions();
+        let snapshot = self.snapshot();
         if wanted == "last" {
-            let kept = sessions.iter().filter(|(_, session)| !session.is_erased());
+            let kept = snapshot.sessions()?.iter().filter(|(_, session)| !session.is_erased());
             return Ok(kept
                 .max_by_key(|(_, session)| session.number)
                 .ok_or(Error::NoSessions)?
                 .0
                 .clone());
         }
-        if sessions.contains_key(wanted) {
+        if snapshot.session(wanted)?.is_some() {
             return Ok(wanted.into());
         }
         let named = format!(
@@ -130,7 +130,8 @@ impl Engine {
         if let Some(newest) = self.ids(&named)?.pop_first() {
             return Ok(newest);
         }
-        let begun = sessions
+        let begun = snapshot
+            .sessions()?
             .keys()
             .map(SessionId::as_str)
             .filter(|id| !wanted.is_empty() && id.starts_with(wanted));
@@ -144,7 +145,7 @@ impl Engine {
     /// As [`Self::find_session`], for a session that still has its rows.
     pub fn find_kept_session(&self, wanted: &str) -> Result<SessionId, Error> {
         let id = self.find_session(wanted)?;
-        match self.snapshot().sessions().get(&id).is_some_and(|session| session.is_erased()) {
+        match self.snapshot().session(id.as_str())?.is_some_and(|session| session.is_erased()) {
             true => Err(Error::Erased(id.to_string())),
             false => Ok(id),
         }

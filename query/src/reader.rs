@@ -36,9 +36,9 @@ struct Reader {
 
 /// `None` if all its rows are wanted.
 fn rows_of(stored: &Stored, wanted: &dyn Fn(&str) -> bool) -> Option<ParquetRowSelection> {
-    let choose = |(id, rows): (&SessionId, u64)| RowSelector {
+    let choose = |(id, rows): (Option<&SessionId>, u64)| RowSelector {
         row_count: rows as usize,
-        skip: !wanted(id.as_str()),
+        skip: !id.is_some_and(|it| wanted(it.as_str())),
     };
     let selection = RowSelection::from_iter(stored.file.runs().map(choose));
     (selection.skipped_row_count() > 0).then(|| selection.into())
@@ -46,13 +46,13 @@ fn rows_of(stored: &Stored, wanted: &dyn Fn(&str) -> bool) -> Option<ParquetRowS
 
 impl Readers {
     /// DataFusion knows each file by its place in the list, and reads only the rows of `wanted` sessions.
-    pub fn of(files: Vec<&Stored>, wanted: &dyn Fn(&str) -> bool) -> (Self, Vec<PartitionedFile>) {
-        let named = |(index, it): (usize, &&Stored)| {
+    pub fn of(files: Vec<Stored>, wanted: &dyn Fn(&str) -> bool) -> (Self, Vec<PartitionedFile>) {
+        let named = |(index, it): (usize, &Stored)| {
             let file = PartitionedFile::new(index.to_string(), it.file.bytes);
             rows_of(it, wanted).into_iter().fold(file, PartitionedFile::with_extension)
         };
         let named = files.iter().enumerate().map(named).collect();
-        (Self(files.into_iter().cloned().collect()), named)
+        (Self(files), named)
     }
 }
 

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::catalog::{Session, TableProvider};
+use datafusion::datasource::file_format::parquet::transform_schema_to_view;
 use datafusion::datasource::memory::MemorySourceConfig;
 use datafusion::datasource::physical_plan::{FileGroup, FileScanConfigBuilder, ParquetSource};
 use datafusion::datasource::source::DataSourceExec;
@@ -27,6 +28,7 @@ use porthole_store::Snapshot;
 
 use crate::chores::{Chore, ChoresExec};
 use crate::reader::Readers;
+use crate::{grouping, scope};
 
 pub struct EventTable {
     table: &'static Table,
@@ -39,6 +41,11 @@ impl EventTable {
         Self { table, schema: table.schema(), snapshot }
     }
 
+    /// Only for a snapshot that is neither merged nor limited.
+    pub fn with_views(self) -> Self {
+        Self { schema: transform_schema_to_view(&self.schema).into(), ..self }
+    }
+
     /// The store leaves out what is hidden. A filter here could be moved past an expression whose error quotes a hidden row.
     fn within_limits(
         &self,
@@ -48,8 +55,13 @@ impl EventTable {
         let is_read = |index: &usize| projection.is_none_or(|it| it.contains(index));
         let columns =
             self.table.columns().enumerate().filter(|it| is_read(&it.0)).map(|it| it.1.name);
-        let sessions =
-            self.snapshot.sessions().keys().map(SessionId::as_str).chain([SessionId::STORE]);
+        let sessions = self
+            .snapshot
+            .sessions()
+            .map_err(external)?
+            .keys()
+            .map(SessionId::as_str)
+            .chain([SessionId::STORE]);
         let rows = Limited {
             rows: Self::new(self.table, self.snapshot.clone()),
             columns: columns.collect(),
@@ -161,9 +173,16 @@ impl TableProvider for EventTable {
             return self.within_limits(&wanted, projection);
         }
         let logged = self.snapshot.logged(self.table, &wanted).map_err(external)?;
-        let (readers, files) = Readers::of(self.snapshot.files(self.table, &wanted), &|id| {
-            self.snapshot.is_foreign || wanted(id)
-        });
+        let logged = logged.iter().map(|it| grouping::cast_to(it, &self.schema));
+        let logged = logged.collect::<Result<Vec<_>, _>>()?;
+        let files = match filters.iter().find_map(scope::named) {
+            Some(ids) => {
+                let ids = Vec::from_iter(ids.iter().map(SessionId::as_str).filter(|id| wanted(id)));
+                self.snapshot.files_among(Some(self.table), &ids).map_err(external)?
+            }
+            None => self.snapshot.files(self.table, &wanted).into_iter().cloned().collect(),
+        };
+        let (readers, files) = Readers::of(files, &|id| self.snapshot.is_foreign || wanted(id));
         let mut parts: Vec<Arc<dyn ExecutionPlan>> = Vec::new();
         if !files.is_empty() {
             let source = ParquetSource::new(self.schema())

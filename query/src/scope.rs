@@ -14,7 +14,7 @@ use crate::{Engine, Error, RUNTIME, plan_to_read};
 const FAR_REACHING: [&str; 2] = ["ancestor", "rarity"];
 
 /// The only sessions that a row can be of, and pass.
-fn named(filter: &Expr) -> Option<BTreeSet<SessionId>> {
+pub fn named(filter: &Expr) -> Option<BTreeSet<SessionId>> {
     let is_session = |expr: &Expr| expr.try_as_col().is_some_and(|it| it.name == "session_id");
     let id = |expr: &Expr| Some(SessionId::from(expr.as_literal()?.try_as_str()??));
     match filter {
@@ -55,10 +55,11 @@ impl Engine {
         let each = store.remote().and_then(|_| {
             Option::<Vec<_>>::from_iter(queries.iter().map(|it| sessions_in(it.as_ref())))
         });
-        match each {
+        let engine = match each {
             Some(each) => Self::of(store.snapshot_of(&each.into_iter().flatten().collect())?),
             None => Self::open(store),
-        }
+        };
+        Ok(Self { is_asked_by_user: true, ..engine? })
     }
 }
 

@@ -113,8 +113,8 @@ impl Recorded {
 
     /// Any row, with its table as its kind.
     pub fn event(&self, seq: i64) -> Result<Event> {
+        let last = self.engine.snapshot().session(self.id.as_str())?.map_or(0, |it| it.last_seq);
         self.events(&[seq])?.pop().ok_or_else(|| {
-            let last = self.engine.snapshot().sessions().get(&self.id).map_or(0, |it| it.last_seq);
             Error::Request(match (1..=last).contains(&seq) {
                 true => format!("row {seq} of session {} has expired", self.id),
                 false => {
@@ -143,7 +143,7 @@ pub fn follow(
     let mut is_host_only = true;
     loop {
         let snapshot = store.snapshot()?;
-        let Some(session) = snapshot.sessions().get(id).filter(|it| !it.is_erased()) else {
+        let Some(session) = snapshot.session(id.as_str())?.filter(|it| !it.is_erased()) else {
             return Ok(());
         };
         if session.last_seq > seq {
@@ -157,7 +157,7 @@ pub fn follow(
                     Narrowing { since: focus.since, until: focus.until, ..Narrowing::default() }
                 }
             };
-            let engine = Engine::of(snapshot.after(id, seq))?.only(id.as_str())?;
+            let engine = Engine::of(snapshot.after(id, seq)?)?.only(id.as_str())?;
             let engine = engine.narrowed(Narrowing { after_seq: Some(seq), ..narrowing })?;
             let sql =
                 format!("{} order by ts, seq", union(notable_parts(is_host_only).chain([OUTPUT])));

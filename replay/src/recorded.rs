@@ -47,6 +47,8 @@ pub struct Recorded {
     /// Whether a sensor in its kernel has started.
     pub(crate) is_probed: bool,
     pub(crate) exit_code: Option<i64>,
+    /// The tables that retention has taken rows from.
+    pub(crate) expired: Vec<String>,
 }
 
 #[derive(Deserialize)]
@@ -75,6 +77,12 @@ impl Recorded {
             is_imported: edges.iter().any(|it| it.witness == "import"),
             is_probed: edges.iter().any(|it| it.event == "sensor_start" && it.witness != "host"),
             exit_code: edge("session_end").and_then(|it| it.exit_code),
+            expired: engine
+                .snapshot()
+                .session(id.as_str())?
+                .into_iter()
+                .flat_map(|it| it.expired.into_keys())
+                .collect(),
             id,
             engine,
         })
@@ -114,11 +122,7 @@ impl Recorded {
     }
 
     pub(crate) fn has_expired(&self, table: &str) -> bool {
-        self.engine
-            .snapshot()
-            .sessions()
-            .get(&self.id)
-            .is_some_and(|it| it.expired.contains_key(table))
+        self.expired.iter().any(|it| it == table)
     }
 
     /// What the record lacks of `tables`, a sentence for each cause.

@@ -30,7 +30,7 @@ pub struct ExportArguments {
     /// The file to write, or - for standard output
     #[arg(short, long, value_name = "PATH")]
     pub output: PathBuf,
-    /// Sessions that ran at any time from this one on: a date, a time (UTC unless it has a zone), or an age such as 2h
+    /// Sessions that were being recorded at any time from this one on: a date, a time (UTC unless it has a zone), or an age such as 2h
     #[arg(long, value_name = "TIME", value_parser = values::time)]
     since: Option<i64>,
     /// Sessions that started before this time
@@ -85,6 +85,7 @@ pub fn export(places: &Places, arguments: ExportArguments) -> Result<()> {
         return Err(Usage("an asciicast is of one session; name it".into()).into());
     }
     let among = picked(places, &arguments)?;
+    until.into_iter().try_for_each(|until| tell_of_late_imports(places, since, until))?;
     // Before anything is logged, since it may fail.
     let (mut out, unfinished) = create(places, output)?;
     let sample =
@@ -110,7 +111,7 @@ pub fn export(places: &Places, arguments: ExportArguments) -> Result<()> {
         in_bundle: format == Form::Bundle,
     };
     let failed = || format!("cannot write {}", output.display());
-    let sessions = engine.snapshot().sessions().values();
+    let sessions = engine.snapshot().sessions()?.values();
     let rows = Total::Count(sessions.map(|it| it.last_seq as u64).sum());
     // It would be drawn among the rows.
     let is_in_the_way = unfinished.is_none() && stdout().is_terminal();
@@ -154,8 +155,27 @@ pub fn export(places: &Places, arguments: ExportArguments) -> Result<()> {
     say(&format!(
         "wrote {}, with {selection}: {} in all",
         if output == Path::new("-") { Path::new("the export") } else { output }.display(),
-        engine.snapshot().sessions().len()
+        engine.snapshot().sessions()?.len()
     ));
+    Ok(())
+}
+
+/// A range goes by the ledger, which knows only when a log was imported.
+fn tell_of_late_imports(places: &Places, since: Option<i64>, until: i64) -> Result<()> {
+    let sql = format!(
+        "select session_id from lifecycle where event in ('session_start', 'session_end', 'import') group by 1
+        having bool_or(witness = 'import') and min(cast(recorded_at as bigint)) >= {until}
+            and min(cast(ts as bigint)) < {until} and max(cast(ts as bigint)) filter (where event = 'session_end') >= {}",
+        since.unwrap_or(0)
+    );
+    let late: Vec<serde_json::Value> =
+        places.engine()?.around_damage(|_| {}, |it| it.rows(&sql))?;
+    if !late.is_empty() {
+        say(&format!(
+            "sessions that tell of this range and were imported after it are left out, {} in all; `porthole sessions` lists them, to export by id",
+            late.len()
+        ));
+    }
     Ok(())
 }
 

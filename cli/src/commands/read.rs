@@ -40,7 +40,7 @@ pub fn incidents(places: &Places, session: Option<&str>, listing: &Listing) -> R
 pub fn narrowed(places: &Places, session: Option<&str>) -> Result<Engine> {
     if let Some(id) = session.filter(|_| places.store.remote().is_some()) {
         let own = places.store.snapshot_of(&[id.into()].into())?;
-        if own.sessions().get(id).is_some_and(|it| !it.is_erased()) {
+        if own.session(id)?.is_some_and(|it| !it.is_erased()) {
             return Ok(Engine::of(own)?.only(id)?);
         }
     }

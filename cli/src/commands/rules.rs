@@ -172,11 +172,10 @@ fn scan(places: &Places, arguments: &ScanArguments) -> Result<u8> {
     let mut writer = commit.then(|| places.store.writer()).transpose()?;
     let (mut all, mut added, mut code) = (Judgement::default(), 0, 0);
     let sessions = chosen(&engine, sessions, &filter.labels)?;
-    let rows = sessions.iter().map(|it| engine.snapshot().sessions()[it].last_seq as u64).sum();
+    let known = engine.snapshot().sessions()?;
+    let rows = sessions.iter().map(|it| known[it].last_seq as u64).sum();
     let stage = progress::stage("scanning rows", Total::Count(rows));
-    let heard = |id: &str| {
-        progress::advance(engine.snapshot().sessions().get(id).map_or(0, |it| it.last_seq as u64))
-    };
+    let heard = |id: &str| progress::advance(known.get(id).map_or(0, |it| it.last_seq as u64));
     let answers = job
         .map(|job| super::cluster::scan_on(workers, places, job, &sessions, heard))
         .transpose()?;
@@ -205,7 +204,7 @@ fn scan(places: &Places, arguments: &ScanArguments) -> Result<u8> {
             .iter()
             .for_each(|failure| say(&format!("session {session}: {}", failure.reason)));
         match &mut writer {
-            Some(_) if !engine.snapshot().sessions()[&session].has_ended() => {
+            Some(_) if !known[&session].has_ended() => {
                 say(&format!(
                     "session {session} is still running, and its recorder stores its findings; commit again once it ends"
                 ));
@@ -241,7 +240,7 @@ fn chosen(
             && labelled.as_ref().is_none_or(|it| it.contains(id))
     };
     let mut sessions = Vec::from_iter(
-        engine.snapshot().sessions().iter().filter(|(id, it)| !it.is_erased() && is_chosen(*id)),
+        engine.snapshot().sessions()?.iter().filter(|(id, it)| !it.is_erased() && is_chosen(*id)),
     );
     sessions.sort_by_key(|(_, session)| session.number);
     Ok(sessions.into_iter().map(|(id, _)| id.clone()).collect())

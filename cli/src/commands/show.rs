@@ -72,7 +72,7 @@ pub fn show(places: &Places, arguments: ShowArguments) -> Result<()> {
         found => found?,
     };
     tell(&engine, &id)?;
-    let told = &engine.snapshot().sessions()[&id];
+    let told = engine.snapshot().session(id.as_str())?.unwrap_or_default();
     if follow && !told.has_ended() && places.bundle().is_none() {
         writeln!(stdout(), "\nAs it goes on")?;
         let seq = told.last_seq;
@@ -95,9 +95,9 @@ fn alone(places: &Places, id: &str) -> Option<Engine> {
 fn each_in_bundle(path: &Path, tell: impl Fn(&Engine, &SessionId) -> Result<()>) -> Result<()> {
     let engine = open_bundle(path)?;
     let mut kept =
-        Vec::from_iter(engine.snapshot().sessions().iter().filter(|it| !it.1.is_erased()));
+        Vec::from_iter(engine.snapshot().sessions()?.iter().filter(|it| !it.1.is_erased()));
     kept.sort_by_key(|(_, session)| session.number);
-    let erased = engine.snapshot().sessions().len() - kept.len();
+    let erased = engine.snapshot().sessions()?.len() - kept.len();
     say(&format!(
         "the bundle verifies; sessions in it: {}, and tombstones of {erased} more",
         kept.len()

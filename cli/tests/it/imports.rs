@@ -30,6 +30,20 @@ fn independently(format: &str, file: &Path) -> Value {
 }
 
 #[test]
+fn an_import_is_exported_by_when_it_was_stored_and_its_bundle_can_be_scanned() {
+    let lab = Lab::new();
+    succeed(lab.porthole(&["import", "--from=auditd"]).arg(lab::fixture("logs/auditd-raw.log")));
+    let day = lab.row("select cast(cast(max(ended_at) as date) + interval '1 day' as varchar) as day from sessions");
+    let until = ["export", "-o", "then", "--until", day["day"].as_str().unwrap()];
+    lab::fail(&mut lab.porthole(&until), 0, "were imported after it are left out");
+
+    succeed(&mut lab.porthole(&["export", "--since", "1h", "-o", "now"]));
+    let found = lab.list(&["rules", "scan"]);
+    assert!(!found.is_empty());
+    assert_eq!(lab.list(&["--store", "now", "rules", "scan"]), found);
+}
+
+#[test]
 fn each_format_gives_what_an_independent_reader_does() {
     let (lab, log) = (Lab::new(), |name| lab::fixture("logs").join(name));
     let forms: [(&str, &[&str]); 3] = [

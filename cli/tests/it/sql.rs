@@ -2,6 +2,7 @@
 
 use std::sync::LazyLock;
 
+use porthole_query::Engine;
 use serde_json::{Value, json};
 
 use crate::lab::{Lab, fail, succeed};
@@ -216,4 +217,58 @@ fn an_aggregate_with_a_filter_hides_no_rows_from_another() {
         !succeed(&mut lab.porthole(&["sql", &format!("explain {query}")]))
             .contains("DynamicFilter")
     );
+}
+
+#[test]
+fn a_users_grouping_has_the_rows_and_types_of_any_other() {
+    let store =
+        porthole_store::Store::at(LAB.path("store"), LAB.path("config/porthole/keys"), |_| {});
+    let [plain, users] =
+        [Engine::open(&store), Engine::open_for(&store, &[""])].map(Result::unwrap);
+    let queries = [
+        "select exe, min(cmdline), array_agg(cwd order by cwd), named_struct('a', max(cwd)) from execs group by 1 order by 1",
+        "select op, count(distinct path), string_agg(distinct access, '' order by access) from files group by 1 order by 1",
+        "select labels['team'], count(*), max(name) from sessions group by 1 order by 1",
+        "select exe from execs group by 1 union all select 'x' union all select max(path) from files order by 1",
+        "select credential_kind(path), max(ancestors(process_id)[1]) from files group by 1 order by 1",
+        "select count(*), max(summary) from events where exe like '%true' and regexp_like(summary, '^/bin')",
+    ];
+    let whole = porthole_query::names()
+        .map(|it| format!("select count(*) over (), * from {it} order by 2, 3, 4 limit 0"));
+    let views = ["sessions order by name", "processes order by process_id"]
+        .map(|it| format!("select * from {it}"));
+    for sql in queries.map(String::from).into_iter().chain(whole).chain(views) {
+        let answer = |engine: &Engine| {
+            let answer = engine.query(&sql).unwrap();
+            let types = Vec::from_iter(
+                answer.schema.fields().iter().map(|it| (it.name().clone(), it.data_type().clone())),
+            );
+            (types, engine.rows::<Value>(&sql).unwrap())
+        };
+        assert_eq!(answer(&users), answer(&plain), "{sql}");
+    }
+}
+
+#[test]
+fn one_session_of_hundreds_is_found_whole() {
+    let lab = Lab::new();
+    succeed(lab.porthole(&["import", "--from=falco"]).arg(crate::lab::fixture("logs/falco.jsonl")));
+    let each =
+        crate::copies::of_last_session(&lab.path("store"), &lab.path("config"), 600).unwrap();
+    let all = lab.count("events");
+    succeed(&mut lab.porthole(&["compact"]));
+    let ids = crate::lab::lines(&lab, "select session_id from sessions order by 1");
+    let counted = |condition: &str| {
+        lab.count(&format!("events where table_name != 'findings' and {condition}"))
+    };
+    // At each end of a page of the catalogue.
+    for id in [0, 255, 256, 511, 512, ids.len() - 1].map(|it| &ids[it]) {
+        let own = counted(&format!("session_id = '{id}'"));
+        assert_eq!(own, counted(&format!("session_id like '{id}%'")));
+        assert!(own > 0 && succeed(&mut lab.porthole(&["show", &id[..10]])).contains(id));
+    }
+    assert!(lab.count("events") == all && all > 600 * each);
+    succeed(&mut lab.porthole(&["erase", &ids[256], "--reason", "asked"]));
+    assert_eq!(counted(&format!("session_id in ('{}', 'none')", ids[256])), 0);
+    succeed(&mut lab.porthole(&["verify"]));
 }

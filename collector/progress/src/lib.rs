@@ -47,8 +47,8 @@ pub fn stage(words: &str, total: Total) -> Stage {
         return Stage { is_shown: false };
     };
     let (length, template) = match total {
-        Total::Bytes(length) => (length, "{msg} {wide_bar} {bytes} of {total_bytes}, {eta} left"),
-        Total::Count(length) => (length, "{msg} {wide_bar} {human_pos} of {human_len}, {eta} left"),
+        Total::Bytes(length) => (length, "{msg} {wide_bar} {bytes} of {total_bytes}, {elapsed}"),
+        Total::Count(length) => (length, "{msg} {wide_bar} {human_pos} of {human_len}, {elapsed}"),
         Total::Unknown => (0, "{msg} {spinner} {elapsed}"),
     };
     let style = ProgressStyle::with_template(template).expect("each is well formed");

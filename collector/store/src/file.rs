@@ -16,9 +16,10 @@ use serde::{Deserialize, Serialize};
 use crate::error::At;
 use crate::fleet::Fleet;
 use crate::parquet_io::Encoded;
+use crate::shelf::Page;
 use crate::{Error, Result, Store};
 
-const BLOCK: u64 = 256 << 10;
+const BLOCK: u64 = 64 << 10;
 
 /// A range of commits, both ends included.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -95,6 +96,8 @@ pub struct DataFile {
     pub(crate) parts: Vec<Part>,
     /// Those of all its parts.
     pub(crate) positions: Positions,
+    /// In an outline, these stand for its parts.
+    pub(crate) shelved: Vec<Page>,
 }
 
 impl DataFile {
@@ -109,7 +112,18 @@ impl DataFile {
     /// Without sums, or parts so far.
     pub(crate) fn known_as(table: &str, path: String, bytes: u64, digest: Digest) -> Self {
         let (table, positions) = (table.to_owned(), Positions::NONE);
-        Self { table, path, bytes, digest, sums: Vec::new(), parts: Vec::new(), positions }
+        let (sums, parts, shelved) = Default::default();
+        Self { table, path, bytes, digest, sums, parts, positions, shelved }
+    }
+
+    pub(crate) fn without_parts(&self) -> Self {
+        let known = Self::known_as(&self.table, self.path.clone(), self.bytes, self.digest);
+        Self { sums: self.sums.clone(), positions: self.positions, ..known }
+    }
+
+    /// Whether it may have rows of a wanted session.
+    pub(crate) fn may_have(&self, wanted: impl Fn(&str) -> bool) -> bool {
+        !self.shelved.is_empty() || self.sessions().any(|id| wanted(id.as_str()))
     }
 
     pub(crate) fn pass_over(&mut self, rows: u64) {
@@ -136,17 +150,23 @@ impl DataFile {
         firsts.filter(|it| !it.is_unknown()).map(|it| &it.session)
     }
 
-    /// Each session's rows, in the file's order.
-    pub fn runs(&self) -> impl Iterator<Item = (&SessionId, u64)> {
-        self.parts.iter().map(|part| (&part.session, part.rows))
+    /// Each session's rows, in the file's order, or nothing for an outline. `None` is any that were not asked for.
+    pub fn runs(&self) -> impl Iterator<Item = (Option<&SessionId>, u64)> {
+        self.parts.iter().map(|part| ((!part.is_unknown()).then_some(&part.session), part.rows))
     }
 
     /// For a message.
     pub(crate) fn whose(&self) -> String {
         const NAMED: usize = 5;
-        let named: Vec<_> = self.sessions().take(NAMED).map(SessionId::as_str).collect();
-        let more = self.sessions().skip(NAMED).count();
-        let more = if more > 0 { format!(" and {more} more") } else { String::new() };
+        let known = || self.sessions().chain(self.shelved.iter().map(|it| &it.first));
+        let named: Vec<_> = known().take(NAMED).map(SessionId::as_str).collect();
+        let more = match known().skip(NAMED).count() {
+            _ if !self.shelved.is_empty() || self.parts.iter().any(Part::is_unknown) => {
+                " and more".into()
+            }
+            0 => String::new(),
+            more => format!(" and {more} more"),
+        };
         format!("it holds rows of {}{more}", named.join(", "))
     }
 }

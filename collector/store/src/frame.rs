@@ -21,3 +21,8 @@ pub fn read(bytes: &[u8]) -> Option<(&[u8], &[u8])> {
     let (payload, rest) = rest.split_at_checked(u32::from_le_bytes(length) as usize)?;
     (checksum(length, payload) == sum).then_some((payload, rest))
 }
+
+/// The whole length of the frame that starts with `bytes`.
+pub fn length(bytes: &[u8]) -> Option<u64> {
+    Some(8 + u64::from(u32::from_le_bytes(*bytes.first_chunk()?)))
+}

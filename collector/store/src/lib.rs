@@ -28,6 +28,7 @@ mod recovery;
 mod reserve;
 mod rewrite;
 mod shared_writer;
+mod shelf;
 mod snapshot;
 mod state;
 mod tail;
@@ -175,7 +176,12 @@ impl Store {
             return Ok(Snapshot::default());
         }
         self.recover()?;
-        Snapshot::take(self).map(|(snapshot, _lock)| snapshot)?.through(&self.view)
+        let snapshot = if self.view.labels.is_empty() {
+            Snapshot::outline(self)?
+        } else {
+            Snapshot::take(self)?.0
+        };
+        snapshot.through(&self.view)
     }
 
     /// Held while a command looks at the store and then adds what it lacks, so that two such

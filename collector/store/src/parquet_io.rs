@@ -18,7 +18,10 @@ use crate::file::Part;
 const ROW_GROUP_ROWS: usize = 128 << 10;
 const ROW_GROUP_BYTES: usize = 64 << 20;
 /// Columns that are looked up by exact value, and whose ranges rule out nothing.
-const BLOOM_COLUMNS: [&str; 5] = ["session_id", "sha256", "path", "remote_ip", "flow_id"];
+const BLOOM_COLUMNS: [&str; 8] =
+    ["session_id", "sha256", "path", "remote_ip", "flow_id", "domain", "name", "fingerprint"];
+/// Their values repeat in runs, which zstd finds and a dictionary hides from it.
+const PLAIN_COLUMNS: [&str; 5] = ["args", "argv", "cmdline", "inode", "requested_path"];
 const CANNOT_FAIL: &str = "the rows have the table's schema, and go to memory";
 
 pub struct Encoded {
@@ -62,6 +65,13 @@ fn properties(table: &Table) -> WriterProperties {
             properties = properties
                 .set_column_dictionary_enabled(name.into(), false)
                 .set_column_encoding(name.into(), Encoding::DELTA_BINARY_PACKED);
+        } else if PLAIN_COLUMNS.contains(&name) {
+            let leaf = match field.data_type() {
+                DataType::List(item) => vec![name, "list", item.name()],
+                _ => vec![name],
+            };
+            let leaf = Vec::from_iter(leaf.into_iter().map(str::to_owned));
+            properties = properties.set_column_dictionary_enabled(leaf.into(), false);
         } else if BLOOM_COLUMNS.contains(&name) {
             properties = properties
                 .set_column_bloom_filter_enabled(name.into(), true)

@@ -12,7 +12,11 @@ const FLOOR: u64 = if cfg!(test) { 64 << 10 } else { 512 << 10 };
 
 /// An erasure writes the catalogue and its copy again, and one shared file at a time.
 pub fn needed(catalogue: &Catalogue) -> u64 {
-    let shared = catalogue.state.files.values().filter(|file| file.parts.len() > 1);
+    let shared = catalogue
+        .state
+        .files
+        .values()
+        .filter(|file| file.parts.len() > 1 || !file.shelved.is_empty());
     let bytes = 2 * catalogue.bytes() + shared.map(|file| file.bytes).max().unwrap_or(0);
     (FLOOR + bytes) / (FLOOR / 2) * (FLOOR / 2)
 }
@@ -41,7 +45,8 @@ fn keep(store: &Store, bytes: u64, needed: u64) -> Result<()> {
 
 /// Takes back as much as there is, before another program does. Writers wait while it is short.
 pub fn refill(store: &Store) {
-    let Ok(catalogue) = store.lock().and_then(|_lock| Catalogue::read(store)) else { return };
+    let mut catalogue = Catalogue::outline();
+    let Ok(()) = store.lock().and_then(|_lock| catalogue.catch_up(store)) else { return };
     let (needed, mut kept) = (needed(&catalogue), 0);
     let mut step = needed;
     while kept < needed && step >= 4096 {

@@ -8,6 +8,7 @@ use porthole_schema::{SessionId, Stamp};
 use serde::{Deserialize, Serialize};
 
 use crate::file::{Part, Positions, Shift};
+use crate::shelf::Page;
 use crate::{DataFile, Retention};
 
 /// A writer's id, which is random, and the number of one of its log's segments.
@@ -209,9 +210,60 @@ pub struct State {
     pub head: Head,
     pub signed_at: Option<i64>,
     pub moves: Moves,
+    /// In an outline, these have the sessions that `sessions` lacks.
+    pub shelved: Vec<Page>,
+}
+
+impl Step {
+    /// The session that it changes.
+    pub fn about(&self) -> Option<&SessionId> {
+        match self {
+            Self::Committed(_, Commit { session: id, .. })
+            | Self::Ended(id, _)
+            | Self::Held(id, _)
+            | Self::Expired(id, _)
+            | Self::Erased(id)
+            | Self::Bookmarked(id, _)
+            | Self::Annexed(id) => Some(id),
+            Self::Started { .. }
+            | Self::Flushed(..)
+            | Self::Dropped(_)
+            | Self::Added(_)
+            | Self::Retired(_)
+            | Self::Acted(_)
+            | Self::Purged(_)
+            | Self::RetentionSet(_)
+            | Self::KeysChanged(_)
+            | Self::Signed(..)
+            | Self::Passed(_) => None,
+        }
+    }
 }
 
 impl State {
+    /// Without its sessions and files.
+    pub fn without_bulk(&self) -> Self {
+        let (sessions, files, shelved) = Default::default();
+        Self {
+            sessions,
+            files,
+            shelved,
+            open: self.open.clone(),
+            logs: self.logs.clone(),
+            retention: self.retention.clone(),
+            passings: self.passings.clone(),
+            keys: self.keys.clone(),
+            head: self.head.clone(),
+            moves: self.moves.clone(),
+            ..*self
+        }
+    }
+
+    /// Whether only the shelf can say what there is of this session.
+    pub fn lacks(&self, id: &SessionId) -> bool {
+        !self.shelved.is_empty() && !self.sessions.contains_key(id)
+    }
+
     pub fn apply(&mut self, step: Step) {
         match step {
             Step::Started { session, number, salt, writer, at } => {

@@ -189,8 +189,8 @@ impl Tail {
     ) -> Result<Excerpt> {
         let choice = &mut Choice { positions, wants: &mut wants };
         let (store, followed) = match &self.0 {
-            Source::Snapshot(snapshot) => return snapshot.excerpt(choice),
-            Source::Fleet(store, last) => return newest(store, last, false)?.excerpt(choice),
+            Source::Snapshot(snapshot) => return snapshot.excerpt(None, choice),
+            Source::Fleet(store, last) => return newest(store, last, false)?.excerpt(None, choice),
             Source::Store(store, followed) => (store, followed),
         };
         let (mut excerpt, mut followed) = (Excerpt::default(), lock(followed));
@@ -239,7 +239,16 @@ impl Tail {
         let starts = |state: &State| {
             wanted.keys().filter_map(|id| Some(state.sessions.get(id)?.first_position)).min()
         };
-        let Some(first) = self.with_state(starts)? else { return Ok(Stamped::new()) };
+        let first = match &self.0 {
+            Source::Snapshot(snapshot) if !snapshot.state.shelved.is_empty() => {
+                let found = Result::<Vec<_>>::from_iter(
+                    wanted.keys().map(|id| snapshot.session(id.as_str())),
+                )?;
+                found.into_iter().flatten().map(|it| it.first_position).min()
+            }
+            _ => self.with_state(starts)?,
+        };
+        let Some(first) = first else { return Ok(Stamped::new()) };
         let excerpt = self.excerpt(Positions { first, last: until }, |name, part| {
             only.is_none_or(|it| it.name == name)
                 && wanted.get(&part.session).is_some_and(|seqs| {

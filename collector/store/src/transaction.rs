@@ -3,7 +3,7 @@
 use std::fs::File;
 
 use porthole_ledger::{Body, Checkpoint, Entry, FileDigests, Kind, SecretKey, Tree};
-use porthole_schema::now_ns;
+use porthole_schema::{SessionId, now_ns};
 
 use crate::catalogue::Catalogue;
 use crate::error::At;
@@ -53,6 +53,11 @@ impl<'a> Transaction<'a> {
     /// With the steps so far.
     pub fn state(&self) -> &State {
         &self.catalogue.state
+    }
+
+    /// Makes sure that the state has this session, if there is one.
+    pub fn recall(&mut self, id: &SessionId) -> Result<()> {
+        self.catalogue.recall(self.store, id)
     }
 
     pub fn apply(&mut self, step: Step) {
@@ -166,7 +171,7 @@ impl Drop for Transaction<'_> {
             });
         }
         if !self.steps.is_empty() {
-            *self.catalogue = Catalogue::default();
+            *self.catalogue = self.catalogue.unread();
         }
     }
 }

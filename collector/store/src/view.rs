@@ -38,7 +38,7 @@ impl Store {
 impl Snapshot {
     pub(crate) fn through(mut self, view: &View) -> Result<Self> {
         if !view.labels.is_empty() {
-            let starts = self.sessions().keys().map(|id| (id.clone(), [1].into())).collect();
+            let starts = self.state.sessions.keys().map(|id| (id.clone(), [1].into())).collect();
             let mut shown = BTreeSet::<SessionId>::new();
             for (_, batch) in
                 Tail::from(self.clone()).rows_at(&starts, Some(Lifecycle::TABLE), i64::MAX)?

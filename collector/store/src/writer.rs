@@ -71,7 +71,7 @@ impl Writer {
     }
 
     pub(crate) fn for_recovery(lease: Arc<Lease>) -> Self {
-        let (catalogue, finished) = Default::default();
+        let (catalogue, finished) = (Catalogue::outline(), Vec::new());
         Self { lease, catalogue, reserve: None, current: None, finished, flushing: None }
     }
 
@@ -155,7 +155,7 @@ impl Writer {
             self.finished.push(due.segment.id);
             flushed?;
             let (lease, finished) = (self.lease.clone(), self.finished.clone());
-            let flush = move || flush_all(&lease, &mut Catalogue::default(), &finished);
+            let flush = move || flush_all(&lease, &mut Catalogue::outline(), &finished);
             self.flushing = Some(std::thread::spawn(flush));
             // A crash at a given step must be the same crash every time.
             if cfg!(test) {
@@ -192,6 +192,7 @@ fn name(
     sections: &[Section],
 ) -> Result<Placed> {
     let (session, at) = (id.clone(), transaction.now);
+    transaction.recall(id)?;
     let is_new = !transaction.state().sessions.contains_key(id);
     // Rows for another host's session. No recorder here would end it.
     let annex = is_new && milestone == Milestone::None && transaction.store.fleet.is_some();

@@ -37,7 +37,7 @@ fn result(visit: &Visit) -> Result<Markup> {
         return Err(Problem::Mistake(format!("It cannot be a rule: {}", problem.why)));
     }
     pack.use_baselines_of(&visit.store);
-    let (start, sessions) = (Instant::now(), visit.newest(SESSIONS_LIMIT, |_| true));
+    let (start, sessions) = (Instant::now(), visit.newest(SESSIONS_LIMIT, |_| true)?);
     let (mut scanned, mut total, mut hit, mut findings, mut failures) =
         (0, 0, 0, Vec::new(), BTreeSet::new());
     for some in sessions.chunks(SESSIONS_AT_ONCE).take_while(|_| start.elapsed() < PATIENCE) {
@@ -60,7 +60,7 @@ fn result(visit: &Visit) -> Result<Markup> {
         return Err(Problem::Mistake(format!("As a rule it fails: {why}")));
     }
     let kept =
-        visit.engine.snapshot().sessions().values().filter(|it| !it.is_erased()).count() as i64;
+        visit.engine.snapshot().sessions()?.values().filter(|it| !it.is_erased()).count() as i64;
     let table = html! { table {
         thead { tr { th { "Time " (zone()) } th { "Session" } th { "Summary" } th { "Evidence" } } }
         tbody { @for it in &findings { tr {

@@ -26,8 +26,7 @@ fn beside(
     is_ahead: bool,
     count: usize,
 ) -> Result<Vec<Event>> {
-    let rows =
-        scope.session.engine.snapshot().sessions().get(scope.id()).map_or(0, |it| it.last_seq);
+    let rows = scope.session.engine.snapshot().session(scope.id())?.map_or(0, |it| it.last_seq);
     let (start, mut reach) = (
         ts.clamp(scope.whole.from, scope.whole.to),
         (scope.whole.length() / (rows / FIRST_READ + 1)).max(1),

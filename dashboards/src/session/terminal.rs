@@ -25,7 +25,7 @@ pub struct KeptTape((String, i64, Option<i64>, View), Tape);
 
 fn with_tape<T>(scope: &Scope, work: impl FnOnce(&mut Tape) -> Result<T>) -> Result<T> {
     scope.visit.require("export")?;
-    let session = &scope.session.engine.snapshot().sessions()[scope.id()];
+    let session = scope.session.engine.snapshot().session(scope.id())?.unwrap_or_default();
     let source = (
         scope.id().to_owned(),
         session.last_seq,

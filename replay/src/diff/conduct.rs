@@ -133,7 +133,7 @@ impl Conduct {
         }
         if let Some(ts) = session.ended_at.filter(|end| end <= until) {
             let seq =
-                session.engine.snapshot().sessions().get(&session.id).map_or(0, |it| it.last_seq);
+                session.engine.snapshot().session(session.id.as_str())?.map_or(0, |it| it.last_seq);
             let text =
                 session.exit_code.map_or("no exit code".into(), |code| format!("exit {code}"));
             steps.push(Step { ts, seq, kind: Kind::Ended, text, detail: String::new() });

@@ -22,9 +22,7 @@ use crate::{Recorded, Result};
 pub fn story(engine: &Engine, session_id: &str, focus: &Focus) -> Result<String> {
     let recorded = Recorded::open(engine, session_id.into())?;
     let own = recorded.engine.narrowed(focus.narrowing(&recorded)?)?;
-    let session = engine.snapshot().sessions().get(session_id);
-    let expired =
-        Vec::from_iter(session.iter().flat_map(|it| it.expired.keys()).map(String::as_str));
+    let expired = Vec::from_iter(recorded.expired.iter().map(String::as_str));
     // The files take longest, so all else is read beside them.
     let (usage, rest) = std::thread::scope(|scope| {
         let usage = scope.spawn(|| Usage::read(&own, recorded.is_host_only()));

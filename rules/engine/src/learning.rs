@@ -45,7 +45,7 @@ impl History {
         );
         let mut history = Self::default();
         for Candidate { session_id, is_suspect } in engine.rows(&sql)? {
-            match engine.snapshot().sessions().get(session_id.as_str()) {
+            match engine.snapshot().session(&session_id)? {
                 _ if is_suspect => history.suspect += 1,
                 Some(session) if session.has_ended() => {
                     history.usable.push(session_id.as_str().into())

@@ -66,7 +66,7 @@ fn run(
             || matches!(table.name, "lifecycle" | "execs")
             || (is_scored && porthole_baseline::TABLES.iter().any(|it| it.0 == table.name))
     };
-    let last_seq = engine.snapshot().sessions().get(session).map_or(0, |it| it.last_seq);
+    let last_seq = engine.snapshot().session(session.as_str())?.map_or(0, |it| it.last_seq);
     for first in (1..=last_seq).step_by(PAGE as usize) {
         let mut page = Stamped::new();
         for table in tables::ALL.iter().filter(is_read) {

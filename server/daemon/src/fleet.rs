@@ -58,9 +58,10 @@ pub fn watch_collectors(server: &Server) -> Result<(), Box<dyn Error>> {
     for host in hosts.iter().filter(|it| it.status == "silent" && !is_excused(it)) {
         let session = session_of(host);
         if before.contains(&session) && !reported.contains(&session) {
-            let has_it = |it: porthole_store::Snapshot| it.sessions().contains_key(&session);
-            if !has_it(server.store.snapshot()?)
-                && !has_it(server.record.snapshot_of(&[session.clone()].into())?)
+            let has_it =
+                |it: porthole_store::Snapshot| it.session(session.as_str()).map(|it| it.is_some());
+            if !has_it(server.store.snapshot()?)?
+                && !has_it(server.record.snapshot_of(&[session.clone()].into())?)?
             {
                 report(server, host, &session)?;
             }

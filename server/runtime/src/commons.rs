@@ -88,7 +88,8 @@ impl Commons {
     pub(crate) fn engine(&self, store: &Store, session: &SessionId) -> Option<Arc<Engine>> {
         let mut recent = self.recent.lock().expect("no holder panics");
         recent.take_if(|(at, it)| {
-            at.elapsed() > SNAPSHOT_AGE || !it.snapshot().sessions().contains_key(session)
+            at.elapsed() > SNAPSHOT_AGE
+                || !matches!(it.snapshot().session(session.as_str()), Ok(Some(_)))
         });
         if recent.is_none() {
             *recent = Engine::open(store).ok().map(|it| (Instant::now(), it.into()));

@@ -35,7 +35,7 @@ pub fn record_claim(store: &Store, json: &[u8]) -> Result<(), Error> {
     );
     secrets.lock().learn_variables(&crate::launch::own_variables());
     let (mut commits, mut rows) = (Vec::new(), Rows::default());
-    let is_new = !store.snapshot()?.sessions().contains_key(&session);
+    let is_new = store.snapshot()?.session(session.as_str())?.is_none();
     if is_new {
         let naming =
             Naming { name: Some(text::shorten(own_id, 100).into_owned()), ..Naming::default() };

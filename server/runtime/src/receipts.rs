@@ -43,7 +43,7 @@ impl Token {
 
     /// Past the batches that were committed after it was issued, if they are this sensor's too.
     pub fn advanced(self, hello: &Hello, store: &Store) -> Result<Self, porthole_store::Error> {
-        let last = store.snapshot()?.sessions().get(&self.session).and_then(|it| it.bookmark);
+        let last = store.snapshot()?.session(self.session.as_str())?.and_then(|it| it.bookmark);
         Ok(match last {
             Some((Bookmark { next, stamp }, seq))
                 if next > self.next && hello.follows_on(next, stamp) =>

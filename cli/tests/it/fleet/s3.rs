@@ -1,11 +1,11 @@
 //! A real S3 server on loopback, and a relay before it that counts requests and can lose answers. The benchmark uses them too.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::{Read, Write};
 use std::net::{Shutdown, TcpListener, TcpStream};
 use std::process::{Child, Command, Stdio};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use futures::TryStreamExt;
@@ -187,6 +187,8 @@ pub struct Relay {
     pub bytes_down: AtomicU64,
     /// So many more writes of the manifest reach the server, and are answered with 503.
     pub answers_to_lose: AtomicU64,
+    /// The condition of each such write. Its repeats get through, or it would be an outage.
+    lost_over: Mutex<BTreeSet<String>>,
     /// While it is set, requests are counted and go no further.
     pub is_hanging: AtomicBool,
 }
@@ -227,12 +229,13 @@ impl Relay {
                 std::thread::sleep(Duration::from_millis(20));
             }
             if line.starts_with(b"PUT") && line.ends_with(b"/manifest HTTP/1.1") {
-                is_to_be_lost.store(
-                    self.answers_to_lose
-                        .fetch_update(SeqCst, SeqCst, |it| it.checked_sub(1))
-                        .is_ok(),
-                    SeqCst,
-                );
+                let request = String::from_utf8_lossy(piece).to_lowercase();
+                let condition =
+                    request.lines().find(|it| it.starts_with("if-")).unwrap_or_default();
+                let is_first = self.lost_over.lock().unwrap().insert(condition.to_owned());
+                let take =
+                    || self.answers_to_lose.fetch_update(SeqCst, SeqCst, |it| it.checked_sub(1));
+                is_to_be_lost.store(is_first && take().is_ok(), SeqCst);
             }
             true
         };

@@ -145,6 +145,9 @@ pub fn rows(
                 salt,
                 held: life.held,
                 expired: life.expired.clone(),
+                started_at: life.started_at,
+                ended_at: life.ended_at,
+                last_seq: life.seals.iter().map(|it| it.last_seq).max().unwrap_or(0),
                 ..Session::default()
             },
         );

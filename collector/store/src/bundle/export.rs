@@ -64,8 +64,8 @@ impl Keeper<'_> {
         let store = self.store;
         if let Some(whole) = store.offloaded()? {
             let own = among.cloned().map_or_else(
-                || store.snapshot().map(|it| it.sessions().keys().cloned().collect()),
-                Ok,
+                || Ok(store.snapshot()?.sessions()?.keys().cloned().collect()),
+                Result::Ok,
             )?;
             return Keeper { store: &whole, actor: self.actor.clone() }.export(
                 selection,

@@ -79,7 +79,7 @@ impl Sight {
         let (retention, snapshot) =
             (self.fleet.directives(&self.manifest).retention, self.snapshot());
         let running = BTreeSet::from_iter(
-            snapshot.sessions().keys().filter(|it| self.is_running(it)).cloned(),
+            snapshot.state.sessions.keys().filter(|it| self.is_running(it)).cloned(),
         );
         let due = retention.due(
             &snapshot.state,

@@ -17,7 +17,8 @@ impl Keeper<'_> {
         let (store, host) = (self.store, self.store.sync_as()?.1.host);
         let local = Snapshot::take(store)?.0;
         let before = i128::from(now_ns()) - age.as_nanos() as i128;
-        let has_ended = |id: &SessionId| local.sessions().get(id).is_some_and(|it| it.has_ended());
+        let has_ended =
+            |id: &SessionId| local.state.sessions.get(id).is_some_and(|it| it.has_ended());
         // The access log has no session that ends, so it stays. So does `lifecycle`, by which `import` knows a log again.
         let is_old = |it: &&Stored| {
             it.file

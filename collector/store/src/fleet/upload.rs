@@ -180,7 +180,8 @@ fn describe_sessions(
         let first = unsealed.entry(&commit.session).or_insert(commit.first_seq);
         *first = commit.first_seq.min(*first);
     }
-    for (id, session) in snapshot.sessions().iter().filter(|it| numbers.contains(&it.1.number)) {
+    for (id, session) in snapshot.state.sessions.iter().filter(|it| numbers.contains(&it.1.number))
+    {
         let mut book = Session { first_position, bookmark: None, ..session.clone() };
         if let Some(first) = unsealed.get(id) {
             (book.last_seq, book.ended_at) = (first - 1, None);

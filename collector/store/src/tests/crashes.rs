@@ -112,9 +112,11 @@ impl World {
             crate::catalogue::NAMES.map(|name| fs::read(root.join(name)).unwrap()).concat();
         let mut total = 0;
         for (id, promise) in &mut self.sessions {
-            let (rows, session) = (recorded(&snapshot, id).unwrap(), snapshot.sessions().get(id));
-            let (erased, expired) =
-                session.map_or((false, false), |it| (it.is_erased(), !it.expired.is_empty()));
+            let (rows, session) =
+                (recorded(&snapshot, id).unwrap(), snapshot.session(id.as_str()).unwrap());
+            let (erased, expired) = session
+                .as_ref()
+                .map_or((false, false), |it| (it.is_erased(), !it.expired.is_empty()));
             assert!(promise.erased.contains(&erased), "{promise:?}");
             let commits = rows.len() as i64 / ROWS;
             if erased || expired {

@@ -1,6 +1,7 @@
 mod bundles;
 mod crashes;
 mod faulty_disk;
+mod shelf;
 mod store;
 
 use std::collections::BTreeSet;
