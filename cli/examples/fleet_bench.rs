@@ -1,8 +1,8 @@
 //! What a fleet's bucket holds for each session, and what it takes to find one, to upload and to read all.
-//! `cargo xtask bench` runs it: `fleet_bench PORTHOLE FOLDER SESSIONS`.
+//! `cargo xtask bench` runs it: `fleet_bench PORTHOLE FOLDER SESSIONS`, where FOLDER has the program `cost`.
 
 #[expect(dead_code, reason = "it makes no long session")]
-#[path = "console_bench/fleet.rs"]
+#[path = "shared/fleet.rs"]
 mod fleet;
 #[expect(dead_code, reason = "it breaks nothing")]
 #[path = "../tests/it/fleet/s3.rs"]
@@ -12,10 +12,8 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::sync::atomic::Ordering::SeqCst;
-use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
-use nix::libc;
 use porthole_schema::SessionId;
 use porthole_store::Store;
 use s3::{Relay, S3};
@@ -47,33 +45,26 @@ impl Bench<'_> {
     }
 
     fn measure(&self, host: &str, is_remote: bool, arguments: &[&str]) -> Result<Cost> {
-        let mut command = Command::new(self.program);
+        let (mut command, noted) = (
+            Command::new(self.folder.with_file_name("cost")),
+            self.folder.with_file_name("fleet-cost.txt"),
+        );
+        command.arg(&noted).arg(self.program);
         s3::credentials(&mut command, &self.relay.endpoint, "writer");
         command.env("XDG_CONFIG_HOME", &self.folder).arg("--store").arg(self.store(host).root());
         command.args(is_remote.then_some("--remote=s3://records/bench")).args(arguments);
         let counters =
             || [&self.relay.requests, &self.relay.bytes_down].map(|it| it.swap(0, SeqCst));
-        let (_, start) = (counters(), Instant::now());
-        let child = command.stdout(Stdio::null()).stderr(Stdio::null()).spawn()?.id();
-        // SAFETY: all zeros are a valid `rusage`, and both pointers are to living values.
-        let (status, usage) = unsafe {
-            let (mut status, mut usage) = (1, std::mem::zeroed::<libc::rusage>());
-            libc::wait4(child as i32, &mut status, 0, &mut usage);
-            (status, usage)
-        };
-        ensure!(status == 0, "{command:?} failed");
-        let processor_seconds = [usage.ru_utime, usage.ru_stime]
-            .iter()
-            .map(|it| it.tv_sec as f64 + it.tv_usec as f64 / 1e6)
-            .sum();
-        let ([requests, bytes], mebibytes) = (counters(), usage.ru_maxrss as f64 / 1024.0);
-        Ok(Cost {
-            seconds: start.elapsed().as_secs_f64(),
-            processor_seconds,
-            mebibytes,
-            requests,
-            bytes,
-        })
+        counters();
+        ensure!(
+            command.stdout(Stdio::null()).stderr(Stdio::null()).status()?.success(),
+            "{command:?} failed"
+        );
+        let ([requests, bytes], noted) = (counters(), std::fs::read_to_string(noted)?);
+        let figures = noted.split(' ').map(str::parse).collect::<Result<Vec<f64>, _>>()?;
+        let [seconds, processor_seconds, mebibytes] =
+            figures.try_into().ok().context("`cost` gives three figures")?;
+        Ok(Cost { seconds, processor_seconds, mebibytes, requests, bytes })
     }
 
     fn record(&self, host: &str, sessions: &[(usize, SessionId)]) -> Result<()> {
@@ -159,7 +150,7 @@ fn main() -> Result<()> {
     let mut events = 0;
     for host in &hosts {
         events +=
-            bench.store(host).snapshot()?.sessions().values().map(|it| it.last_seq).sum::<i64>();
+            bench.store(host).snapshot()?.sessions()?.values().map(|it| it.last_seq).sum::<i64>();
     }
     let mut held = BTreeMap::<String, (u64, u64)>::new();
     for (name, bytes) in s3.list("bench") {

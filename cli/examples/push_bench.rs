@@ -1,8 +1,10 @@
 //! How fast events reach an OTLP receiver that decodes them all, alone and beside dead targets.
 //! `cargo xtask bench` runs it: `push_bench PORTHOLE FOLDER SESSIONS`.
 
-#[path = "console_bench/fleet.rs"]
+#[path = "shared/fleet.rs"]
 mod fleet;
+#[path = "shared/owned.rs"]
+mod owned;
 
 use std::io::{BufRead, BufReader};
 use std::net::TcpListener;
@@ -11,7 +13,7 @@ use std::process::{Command, Stdio};
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
-use fleet::Owned;
+use owned::Owned;
 use porthole_store::Store;
 
 fn main() -> Result<()> {
@@ -22,7 +24,7 @@ fn main() -> Result<()> {
     let (sessions, folder) = (sessions.parse::<usize>()?, Path::new(&folder).join("push"));
     let store = Store::at(folder.join("store"), folder.join("porthole/keys"), |_| {});
     fleet::writing(&store, |writer| fleet::fill(writer, sessions))?;
-    let events: i64 = store.snapshot()?.sessions().values().map(|it| it.last_seq).sum();
+    let events: i64 = store.snapshot()?.sessions()?.values().map(|it| it.last_seq).sum();
     let porthole = |arguments: &[&str]| {
         let mut command = Command::new(&program);
         command

@@ -98,7 +98,7 @@ fn main() -> Result<()> {
         .pop()
         .context("a count has a row")?;
     let (session, known) =
-        engine.snapshot().sessions().iter().next().context("a session was recorded")?;
+        engine.snapshot().sessions()?.iter().next().context("a session was recorded")?;
 
     let planning = seconds(|| Ok(Sources::read(&folders).map(|it| drop(it.plan()))?))?;
     let pack = Arc::new(Sources::read(&folders)?.plan());

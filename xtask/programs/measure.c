@@ -1,9 +1,7 @@
-// Times work from inside whatever is watching it, and writes the nanoseconds to a file.
-//   measure FILE calls COUNT    each of COUNT calls to getppid
-//   measure FILE shell SCRIPT   one run of a script
+// measure FILE COUNT
+// Times COUNT calls to getppid from inside whatever is watching them, and writes the nanoseconds of one to a file.
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 #include <sys/syscall.h>
 #include <time.h>
 #include <unistd.h>
@@ -15,17 +13,12 @@ static double now(void) {
 }
 
 int main(int argc, char **argv) {
-    if (argc != 4)
+    if (argc != 3)
         return 2;
-    long count = 1;
+    long count = atol(argv[2]);
     double start = now();
-    if (strcmp(argv[2], "calls") == 0) {
-        count = atol(argv[3]);
-        for (long call = 0; call < count; call++)
-            syscall(SYS_getppid);
-    } else if (system(argv[3]) != 0) {
-        return 1;
-    }
+    for (long call = 0; call < count; call++)
+        syscall(SYS_getppid);
     double each = (now() - start) / count;
     FILE *file = fopen(argv[1], "w");
     return !file || fprintf(file, "%f", each) < 0 || fclose(file) != 0;

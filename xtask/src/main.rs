@@ -21,11 +21,12 @@ const USAGE: &str = "usage: cargo xtask COMMAND
   demo           build Porthole, and take its tour
   test           everything that CI checks
   accept [AREA]  what is too long for CI: probes, guest, fidelity, differential, audit, rules, network,
-                 content, meaning, replay, attach, serve, console, push, gateway, install
+                 content, meaning, replay, attach, serve, console, push, gateway, fleet, install
   evaluate DATA  the checks on public rules, logs and commands
   eval DATA [--tuning] [PART...]
                  how much the detectors and baselines find: paraphrase, injection, personal, baselines
-  bench [SIGMA]  what recording, the store and the rules cost, beside their peers
+  bench [--sigma DIR] [PART...]
+                 what Porthole costs, beside its peers
   package [DIR]  make a tarball and a .deb, from a release build
   probes         rebuild probes/ebpf/probes.o
   reference      rewrite docs/tables.md, docs/commands.md and the feed's events.proto";
@@ -69,18 +70,10 @@ fn main() -> Result<()> {
             setup::install(sh, setup::TO_TEST)?;
             eval::run(sh, &build(sh)?, &std::path::absolute(data)?, parts)
         }
-        ["bench", ref sigma @ ..] if sigma.len() < 2 => {
-            let sigma = sigma.first().map(std::path::absolute).transpose()?;
-            setup::install(sh, setup::TO_TEST)?;
-            cmd!(sh, "cargo build --locked --release --package porthole --bins --examples")
-                .run()?;
-            bench::run(
-                sh,
-                &target_folder(sh)?.join("release/porthole"),
-                bench::FULL,
-                sigma.as_deref(),
-            )
+        ["bench", "--sigma", sigma, ref parts @ ..] => {
+            bench_release(sh, parts, Some(&std::path::absolute(sigma)?))
         }
+        ["bench", ref parts @ ..] => bench_release(sh, parts, None),
         ["package", ref folder @ ..] if folder.len() < 2 => {
             cmd!(sh, "cargo build --locked --release --package porthole").run()?;
             let target = target_folder(sh)?;
@@ -104,6 +97,13 @@ fn main() -> Result<()> {
 fn build(sh: &Shell) -> Result<PathBuf> {
     cmd!(sh, "cargo build --locked --workspace --all-targets --all-features").run()?;
     Ok(target_folder(sh)?.join("debug/porthole"))
+}
+
+fn bench_release(sh: &Shell, parts: &[&str], sigma: Option<&Path>) -> Result<()> {
+    bench::check(parts)?;
+    setup::install(sh, setup::TO_TEST)?;
+    cmd!(sh, "cargo build --locked --release --package porthole --bins --examples").run()?;
+    bench::run(sh, &target_folder(sh)?.join("release/porthole"), bench::FULL, parts, sigma)
 }
 
 fn metadata(sh: &Shell) -> Result<serde_json::Value> {

@@ -52,7 +52,7 @@ pub fn run(sh: &Shell) -> Result<()> {
     stage("model", || Ok(cmd!(sh, "{porthole} model fetch").run()?))?;
     stage("tests", || Ok(cargo_test(sh)?.env("PORTHOLE_KERNEL", kernel).run()?))?;
     stage("packages", || install::briefly(sh, &porthole))?;
-    stage("benchmark, briefly", || bench::run(sh, &porthole, bench::BRIEF, None))
+    stage("benchmark, briefly", || bench::run(sh, &porthole, bench::BRIEF, &[], None))
 }
 
 /// The tests load probes into this kernel, so they run as root.

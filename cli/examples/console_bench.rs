@@ -1,7 +1,11 @@
 //! How soon each of the console's pages answers on a large store, and how a long session moves in a browser.
-//! `cargo xtask bench` runs it: `console_bench PORTHOLE FOLDER SESSIONS`. A store that is in FOLDER already is used as it is.
+//! `cargo xtask bench` runs it: `console_bench PORTHOLE FOLDER SESSIONS`, where `made_up_store` has filled FOLDER.
 
+#[expect(dead_code, reason = "the store is full already")]
+#[path = "shared/fleet.rs"]
 mod fleet;
+#[path = "shared/owned.rs"]
+mod owned;
 
 use std::io::{BufRead, BufReader};
 use std::path::Path;
@@ -9,7 +13,8 @@ use std::process::{Command, Stdio};
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
-use fleet::{LONG_SHARE, Owned, PROCESSES_PER_SESSION, fill, writing};
+use fleet::{LONG_SHARE, PROCESSES_PER_SESSION, writing};
+use owned::Owned;
 use porthole_schema::SessionId;
 use porthole_store::Store;
 
@@ -146,15 +151,11 @@ fn main() -> Result<()> {
         .try_into()
         .ok()
         .context("usage: console_bench PORTHOLE FOLDER SESSIONS")?;
-    let (sessions, folder) = (sessions.parse::<usize>()?, Path::new(&folder).join("console"));
+    let (sessions, folder) = (sessions.parse::<usize>()?, Path::new(&folder));
     let store = Store::at(folder.join("store"), folder.join("porthole/keys"), |_| {});
-    if !store.exists()? {
-        writing(&store, |writer| fill(writer, sessions))?;
-        store.compact()?;
-    }
     let porthole = |arguments: &[&str]| {
         let mut command = Command::new(&program);
-        command.env("XDG_CONFIG_HOME", &folder).arg("--store").arg(store.root()).args(arguments);
+        command.env("XDG_CONFIG_HOME", folder).arg("--store").arg(store.root()).args(arguments);
         command
     };
     writing(&store, |writer| {
@@ -162,7 +163,8 @@ fn main() -> Result<()> {
             fleet::record(writer, &SessionId::random()?, number, PROCESSES_PER_SESSION, true)?;
         }
         let snapshot = store.snapshot()?;
-        let lengths = || snapshot.sessions().values().map(|it| it.last_seq);
+        let known = snapshot.sessions()?;
+        let lengths = || known.values().map(|it| it.last_seq);
         println!(
             "\nthe console, on {} events in {} sessions; the long one has {}",
             lengths().sum::<i64>(),

@@ -1,6 +1,5 @@
 //! Makes up a fleet's sessions, with values as unevenly spread as real ones.
 
-use std::process::Child;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::time::Duration;
 
@@ -120,6 +119,24 @@ impl Run<'_> {
                     tool: "Bash",
                     text: Some(&text),
                     source: "mcp",
+                    ..Default::default()
+                },
+            );
+        }
+        if serial.is_multiple_of(10) {
+            let fingerprint =
+                &format!("{:032x}", Rng::with_seed(skewed(&mut self.random, 1e5)).u128(..));
+            let (detector, kind, name) = ("secret", "token", Some("/workspace/.env"));
+            self.push(
+                own,
+                Sighting {
+                    detector,
+                    kind,
+                    fingerprint,
+                    name,
+                    action: "read",
+                    place: "file",
+                    source: "file",
                     ..Default::default()
                 },
             );
@@ -249,15 +266,6 @@ pub fn record(
         if is_live { Milestone::None } else { Milestone::End },
     )?;
     Ok(())
-}
-
-/// A process that does not outlive the benchmark.
-pub struct Owned(pub Child);
-
-impl Drop for Owned {
-    fn drop(&mut self) {
-        let _ = (self.0.kill(), self.0.wait());
-    }
 }
 
 /// `work` has the writer for as long as it runs.

@@ -1,0 +1,23 @@
+//! Fills and compacts a store for the benchmarks, unless it is there: `made_up_store FOLDER SESSIONS`.
+
+#[path = "shared/fleet.rs"]
+mod fleet;
+
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use porthole_store::Store;
+
+fn main() -> Result<()> {
+    let [folder, sessions] = Vec::from_iter(std::env::args().skip(1))
+        .try_into()
+        .ok()
+        .context("usage: made_up_store FOLDER SESSIONS")?;
+    let (folder, sessions) = (Path::new(&folder), sessions.parse()?);
+    let store = Store::at(folder.join("store"), folder.join("porthole/keys"), |_| {});
+    if !store.exists()? {
+        fleet::writing(&store, |writer| fleet::fill(writer, sessions))?;
+        store.compact()?;
+    }
+    Ok(())
+}
