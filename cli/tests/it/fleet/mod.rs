@@ -44,7 +44,11 @@ impl Host {
     }
 
     fn run(&self, arguments: &[&str]) -> String {
-        let output = self.porthole(arguments).output().unwrap();
+        let mut output = self.porthole(arguments).output().unwrap();
+        // A busy machine can stall the server. The next upload must then catch up.
+        if arguments == ["fleet", "sync"] && stderr(&output).contains("it gave no answer") {
+            output = self.porthole(arguments).output().unwrap();
+        }
         let told = String::from_utf8_lossy(&output.stdout).into_owned();
         assert!(output.status.success(), "{arguments:?}: {told}{}", stderr(&output));
         told

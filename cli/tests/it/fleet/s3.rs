@@ -117,8 +117,16 @@ impl S3 {
                 .success()
         };
         let start = Instant::now();
+        // An upload makes several at once.
+        let takes_many = || {
+            std::thread::scope(|scope| {
+                let each = [0, 1, 2, 3, 4, 5, 6, 7]
+                    .map(|it| scope.spawn(move || put(&format!("/ready/{it}/{it}"))));
+                each.into_iter().all(|it| it.join().unwrap())
+            })
+        };
         // The bucket may be there already.
-        while !(put(""), put("/ready")).1 {
+        while !((put(""), put("/ready/first")).1 && takes_many()) {
             assert!(
                 start.elapsed().as_secs() < 300,
                 "{}",
