@@ -5,7 +5,7 @@ mod fleet;
 
 use std::path::Path;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use porthole_store::Store;
 
 fn main() -> Result<()> {
@@ -18,6 +18,11 @@ fn main() -> Result<()> {
     if !store.exists()? {
         fleet::writing(&store, |writer| fleet::fill(writer, sessions))?;
         store.compact()?;
+        // The writers outrun flushing, and must be held back.
+        for file in walkdir::WalkDir::new(store.root().join("tables")) {
+            let file = file?;
+            ensure!(file.metadata()?.len() < 128 << 20, "{} is too large", file.path().display());
+        }
     }
     Ok(())
 }

@@ -224,6 +224,8 @@ pub enum Command {
     NetworkJudge,
     #[command(name = porthole_daemon::worker::SUBCOMMAND, hide = true)]
     Worker,
+    #[command(hide = true)]
+    RuleOutlines,
 }
 
 #[derive(Subcommand)]

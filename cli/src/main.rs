@@ -21,6 +21,7 @@ const CHECK_FAILED: u8 = 1;
 const WRONG_USAGE: u8 = 2;
 
 fn main() -> ExitCode {
+    keep_freed_memory();
     let arguments = Arguments::parse();
     let is_lasting =
         matches!(arguments.command, Command::Serve(_) | Command::Attach(_) | Command::Cluster(_));
@@ -43,6 +44,16 @@ fn main() -> ExitCode {
             false => CHECK_FAILED,
         }
     }))
+}
+
+/// Batches come and go by the megabyte, and glibc would have the kernel map and clear each anew.
+fn keep_freed_memory() {
+    let settings =
+        [(libc::M_MMAP_THRESHOLD, 8), (libc::M_TRIM_THRESHOLD, 32), (libc::M_TOP_PAD, 1)];
+    for (setting, mebibytes) in settings {
+        // SAFETY: no other thread has started.
+        unsafe { libc::mallopt(setting, mebibytes << 20) };
+    }
 }
 
 fn is_usage(error: &anyhow::Error) -> bool {

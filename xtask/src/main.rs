@@ -29,7 +29,7 @@ const USAGE: &str = "usage: cargo xtask COMMAND
                  what Porthole costs, beside its peers
   package [DIR]  make a tarball and a .deb, from a release build
   probes         rebuild probes/ebpf/probes.o
-  reference      rewrite docs/tables.md, docs/commands.md and the feed's events.proto";
+  reference      rewrite docs/tables.md, docs/commands.md, rules/outlines.jsonl and the feed's events.proto";
 
 const COMPILER: &str = "RUSTC_WORKSPACE_WRAPPER";
 

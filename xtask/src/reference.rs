@@ -1,4 +1,4 @@
-//! The reference pages, made from what the binary says of itself.
+//! The reference pages and the rules' outlines, made from what the binary says of itself.
 
 use std::fmt::Write;
 use std::path::Path;
@@ -17,9 +17,14 @@ Every table begins with these.
 ";
 
 /// Each one's path, and its text.
-pub fn pages(sh: &Shell, porthole: &Path) -> Result<[(&'static str, String); 2]> {
+pub fn pages(sh: &Shell, porthole: &Path) -> Result<[(&'static str, String); 3]> {
     let commands = cmd!(sh, "{porthole} manual").read()? + "\n";
-    Ok([("docs/tables.md", tables(sh, porthole)?), ("docs/commands.md", commands)])
+    let outlines = cmd!(sh, "{porthole} rule-outlines").read()? + "\n";
+    Ok([
+        ("docs/tables.md", tables(sh, porthole)?),
+        ("docs/commands.md", commands),
+        ("rules/outlines.jsonl", outlines),
+    ])
 }
 
 fn tables(sh: &Shell, porthole: &Path) -> Result<String> {

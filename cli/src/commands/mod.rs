@@ -37,6 +37,7 @@ use std::os::unix::process::CommandExt;
 use anyhow::{Context, Result};
 use porthole_abi::wire::claim;
 use porthole_guest::{Kernel, Progress};
+use porthole_rules::Sources;
 use porthole_runtime::Response;
 
 use crate::arguments::{Arguments, Command, KernelCommand, KeyCommand};
@@ -182,6 +183,7 @@ fn carry_out(command: Command, places: Places) -> Result<u8> {
                 .iter()
                 .try_for_each(|kernel| writeln!(stdout(), "{}", kernel.image.display()))?;
         }
+        Command::RuleOutlines => write!(stdout(), "{}", Sources::read(&[])?.plan().outlines())?,
         Command::FileServer { .. } | Command::NetworkJudge | Command::Worker => {
             unreachable!("handled above")
         }

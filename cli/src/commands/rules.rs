@@ -1,5 +1,6 @@
 //! `porthole rules`.
 
+use std::collections::BTreeMap;
 use std::io::{Write, stdout};
 use std::sync::Arc;
 
@@ -11,6 +12,7 @@ use porthole_query::Engine;
 use porthole_rules::{Finding, Judgement, Pack, Rule};
 use porthole_schema::tables::Finding as FindingRow;
 use porthole_schema::{Row, Rows, SessionId, Severity, Stamp, text};
+use porthole_store::Session;
 
 use super::judging::{self, Folders, JudgingArguments};
 use crate::arguments::Listing;
@@ -171,8 +173,9 @@ fn scan(places: &Places, arguments: &ScanArguments) -> Result<u8> {
     let (engine, filter) = (Arc::new(places.engine()?), listing.filter());
     let mut writer = commit.then(|| places.store.writer()).transpose()?;
     let (mut all, mut added, mut code) = (Judgement::default(), 0, 0);
-    let sessions = chosen(&engine, sessions, &filter.labels)?;
-    let known = engine.snapshot().sessions()?;
+    let known = chosen(&engine, sessions, &filter.labels)?;
+    let mut sessions = Vec::from_iter(known.keys().cloned());
+    sessions.sort_by_key(|it| known[it].number);
     let rows = sessions.iter().map(|it| known[it].last_seq as u64).sum();
     let stage = progress::stage("scanning rows", Total::Count(rows));
     let heard = |id: &str| progress::advance(known.get(id).map_or(0, |it| it.last_seq as u64));
@@ -226,24 +229,23 @@ fn scan(places: &Places, arguments: &ScanArguments) -> Result<u8> {
     Ok(code.max(judging.gate.exit_code([&all])))
 }
 
-/// The oldest first.
 fn chosen(
     engine: &Engine,
     named: &[String],
     labels: &[(String, String)],
-) -> Result<Vec<SessionId>> {
+) -> Result<BTreeMap<SessionId, Session>> {
     let named =
         named.iter().map(|name| super::read::find(engine, name)).collect::<Result<Vec<_>>>()?;
     let labelled = (!labels.is_empty()).then(|| engine.labelled(labels)).transpose()?;
-    let is_chosen = |id| {
-        (named.is_empty() || named.contains(id))
-            && labelled.as_ref().is_none_or(|it| it.contains(id))
-    };
-    let mut sessions = Vec::from_iter(
-        engine.snapshot().sessions()?.iter().filter(|(id, it)| !it.is_erased() && is_chosen(*id)),
-    );
-    sessions.sort_by_key(|(_, session)| session.number);
-    Ok(sessions.into_iter().map(|(id, _)| id.clone()).collect())
+    let mut sessions = BTreeMap::new();
+    if named.is_empty() {
+        sessions.clone_from(engine.snapshot().sessions()?);
+    }
+    for id in named {
+        sessions.extend(engine.snapshot().session(id.as_str())?.map(|it| (id, it)));
+    }
+    sessions.retain(|id, it| !it.is_erased() && labelled.as_ref().is_none_or(|it| it.contains(id)));
+    Ok(sessions)
 }
 
 /// With the columns of `findings`, but for those that only a commit gives.

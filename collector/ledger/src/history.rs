@@ -182,6 +182,8 @@ impl History {
                 return invalid("it seals the rows of another session");
             }
             Kind::Rows => {
+                // Most sessions have one.
+                life.seals.reserve_exact(life.seals.is_empty().into());
                 life.seals.extend(seal);
                 return Ok(());
             }

@@ -78,6 +78,12 @@ impl Store {
         Self { remembered: Some(Arc::default()), ..self }
     }
 
+    /// For work that recalls each session that it needs, and reads no file's parts but from the shelf.
+    pub(crate) fn in_outline(&self) -> Self {
+        let outline = || Arc::new(Catalogue::outline().into());
+        Self { remembered: Some(self.remembered.clone().unwrap_or_else(outline)), ..self.clone() }
+    }
+
     /// The catalogue that `work` is given has yet to catch up.
     pub(crate) fn with_catalogue<T>(
         &self,

@@ -259,6 +259,10 @@ impl Stored {
 }
 
 impl Contents {
+    pub(crate) fn length(&self) -> u64 {
+        self.stored.file.bytes
+    }
+
     pub fn read(&self, range: Range<u64>) -> Result<Bytes> {
         let file = &self.stored.file;
         if range.start > range.end || range.end > file.bytes {

@@ -62,7 +62,7 @@ impl Store {
 
     /// Only its keys, its retention and the ledger's end.
     pub(crate) fn signing_state(&self) -> Result<State> {
-        self.glance(|it| State {
+        self.in_outline().glance(|it| State {
             keys: it.keys.clone(),
             head: it.head.clone(),
             retention: it.retention.clone(),
@@ -85,7 +85,7 @@ impl Store {
     /// Makes the store if need be, so that its key can be pinned before anything is recorded.
     pub fn public_key(&self) -> Result<PublicKey> {
         self.create_and_say()?;
-        self.current_key(&self.state()?).cloned()
+        self.current_key(&self.signing_state()?).cloned()
     }
 
     /// It covers every row committed so far, unless the store cannot be written.
@@ -94,7 +94,7 @@ impl Store {
             return self.fleet_checkpoint();
         }
         self.create_and_say()?;
-        let sealed = self.with_lease(|lease, catalogue| {
+        let sealed = self.in_outline().with_lease(|lease, catalogue| {
             seal_everything(lease, catalogue)?;
             Ok(catalogue.state.clone())
         });
@@ -181,6 +181,7 @@ impl Keeper<'_> {
             };
             rows.push(Origin::at(now, Witness::Host), row);
         }
+        deeds.iter().flat_map(|it| &it.session).try_for_each(|id| transaction.recall(id))?;
         let Some((_, batch)) = rows.finish().tables.pop() else { return Ok(()) };
         let state = transaction.state();
         let (first_seq, position) = (state.last_action + 1, state.last_position + 1);
@@ -276,7 +277,7 @@ impl Keeper<'_> {
         reason: Option<&str>,
         deeds: impl Fn() -> Vec<Deed>,
     ) -> Result<i64> {
-        self.store.even_if_full(|lease, catalogue| {
+        self.store.in_outline().even_if_full(|lease, catalogue| {
             let mut transaction = Transaction::begin(self.store, catalogue)?;
             self.record(lease, &mut transaction, reason, deeds())?;
             let seq = transaction.state().last_action;

@@ -27,7 +27,7 @@ impl Store {
     /// Whether a writer could sign.
     pub fn check_key(&self) -> Result<()> {
         if self.exists()? {
-            self.signer(&self.state()?).map(drop)
+            self.signer(&self.signing_state()?).map(drop)
         } else {
             self.refuse_keys_inside()
         }

@@ -2,7 +2,7 @@
 //! never split or changed, so its seal still holds.
 
 use arrow::array::RecordBatch;
-use parquet::arrow::arrow_reader::{ParquetRecordBatchReader, RowSelector};
+use parquet::arrow::arrow_reader::{ParquetRecordBatchReader, RowSelection, RowSelector};
 use parquet::errors::ParquetError;
 use porthole_schema::{Table, tables};
 
@@ -13,6 +13,8 @@ use crate::{Result, Stored};
 /// The most bytes, and the most files, that go into one file.
 pub const TARGET_BYTES: u64 = 64 << 20;
 const TARGET_INPUTS: usize = if cfg!(test) { 5 } else { 512 };
+/// Of a larger file, only the row groups that are needed are read. It stays open, so such files must be few.
+const READ_WHOLE: u64 = if cfg!(test) { 0 } else { TARGET_BYTES / 64 };
 
 /// Groups of files that each make one.
 pub fn groups<T>(files: impl IntoIterator<Item = T>, bytes: impl Fn(&T) -> u64) -> Vec<Vec<T>> {
@@ -81,9 +83,14 @@ pub fn recut(
     let mut sources = Vec::new();
     for stored in inputs.iter().filter(|stored| stored.file.parts.iter().any(&keep)) {
         let choose = |part: &Part| RowSelector { row_count: part.rows as usize, skip: !keep(part) };
-        let selection = Vec::from_iter(stored.file.parts.iter().map(choose));
-        let reader = parquet_io::reader(stored.open()?.read_all()?)
-            .and_then(|reader| reader.with_row_selection(selection.into()).build());
+        let selection = RowSelection::from_iter(stored.file.parts.iter().map(choose));
+        let is_sparse = selection.row_count() < selection.skipped_row_count();
+        let reader = match stored.open()? {
+            large if is_sparse && stored.file.bytes > READ_WHOLE => {
+                parquet_io::chosen_rows(large, selection)
+            }
+            small => parquet_io::chosen_rows(small.read_all()?, selection),
+        };
         parts.extend(
             stored.file.parts.iter().filter(|part| keep(part)).map(|part| (part, sources.len())),
         );

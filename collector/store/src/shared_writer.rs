@@ -88,10 +88,11 @@ impl Scribe {
         self.writer.close()
     }
 
-    /// While flushing cannot keep up, only those wait that have had more than their share.
+    /// While flushing cannot keep up, those wait that have had more than their share, and in the end all.
     fn commit_waiting(&mut self) -> Result<()> {
         let mut share = usize::MAX;
         match (self.writer.is_due(), self.writer.is_flushing()) {
+            (true, true) if self.writer.is_overfull() => return Ok(()),
             (true, true) => share = SEGMENT_MEMORY / self.shares.len().max(1),
             (true, false) => {
                 self.writer.seal_if_due()?;

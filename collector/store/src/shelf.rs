@@ -141,12 +141,15 @@ impl Shelf {
         if file.shelved.is_empty() {
             return Ok(file.clone());
         }
-        let mut whole = file.without_parts();
+        let (mut whole, only) =
+            (file.without_parts(), only.map(|ids| BTreeSet::from_iter(ids.iter().copied())));
         for (index, page) in file.shelved.iter().enumerate() {
             let next = file.shelved.get(index + 1).map(|it| it.first.as_str());
-            let may_have =
-                |id: &&str| page.first.as_str() <= *id && next.is_none_or(|it| *id <= it);
-            match only.is_none_or(|ids| ids.iter().any(may_have)) {
+            let may_have = |ids: &BTreeSet<&str>| {
+                let first = ids.range(page.first.as_str()..).next();
+                first.is_some_and(|id| next.is_none_or(|next| *id <= next))
+            };
+            match only.as_ref().is_none_or(may_have) {
                 true => whole.parts.extend(self.read::<Part>(&file.shelved, index)?),
                 false => whole.pass_over(page.rows),
             }

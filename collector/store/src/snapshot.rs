@@ -123,7 +123,7 @@ impl Snapshot {
     }
 
     /// With `only`, the parts of other sessions may be unknown.
-    fn with_parts(&self, stored: &Stored, only: Option<&[&str]>) -> Result<Stored> {
+    pub(crate) fn with_parts(&self, stored: &Stored, only: Option<&[&str]>) -> Result<Stored> {
         let Some(shelved) = &self.shelved else { return Ok(stored.clone()) };
         Ok(Stored { file: shelved.shelf.file(&stored.file, only)?, place: stored.place.clone() })
     }

@@ -24,13 +24,13 @@ pub struct Transaction<'a> {
     /// Where the ledger ended, while entries after that are written and not committed.
     ledger_start: Option<u64>,
     staged: Vec<Staged>,
-    _lock: File,
+    lock: File,
 }
 
 impl<'a> Transaction<'a> {
     /// Finishes the last change first.
     pub fn begin(store: &'a Store, catalogue: &'a mut Catalogue) -> Result<Self> {
-        let _lock = store.lock()?;
+        let lock = store.lock()?;
         catalogue.catch_up(store)?;
         if !catalogue.is_settled {
             catalogue.rewrite_both(store)?;
@@ -46,8 +46,13 @@ impl<'a> Transaction<'a> {
             lines: String::new(),
             ledger_start: None,
             staged: Vec::new(),
-            _lock,
+            lock,
         })
+    }
+
+    /// Keeps the store locked after the commit, until it is dropped.
+    pub fn hold(&self) -> Result<File> {
+        self.lock.try_clone().at("lock", &self.store.root)
     }
 
     /// With the steps so far.

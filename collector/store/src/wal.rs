@@ -1,6 +1,7 @@
 //! Log segments: a magic number, then a frame for each table of each commit. A frame holds one
 //! Arrow IPC stream, compressed.
 
+use std::cell::RefCell;
 use std::fs::File;
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::FileExt;
@@ -8,10 +9,11 @@ use std::path::PathBuf;
 use std::sync::Mutex;
 
 use arrow::array::RecordBatch;
-use arrow::ipc::reader::StreamReader;
+use arrow::buffer::Buffer;
+use arrow::ipc::reader::StreamDecoder;
 use arrow::ipc::writer::StreamWriter;
 use porthole_schema::{Batches, SessionId, Table};
-use zstd::bulk::Compressor;
+use zstd::bulk::{Compressor, Decompressor};
 
 use crate::error::At;
 use crate::state::{Commit, Milestone, Section, SegmentId};
@@ -150,12 +152,17 @@ impl Segment {
 }
 
 fn encode(batch: &RecordBatch, compressor: &mut Compressor) -> io::Result<Vec<u8>> {
-    let mut stream =
-        StreamWriter::try_new(Vec::new(), batch.schema_ref()).map_err(io::Error::other)?;
+    let room = Vec::with_capacity(batch.get_array_memory_size());
+    let mut stream = StreamWriter::try_new(room, batch.schema_ref()).map_err(io::Error::other)?;
     stream.write(batch).map_err(io::Error::other)?;
     compressor.compress(&stream.into_inner().map_err(io::Error::other)?)
 }
 
+/// The batch keeps the bytes that were decompressed, and nothing is copied.
 fn decode(payload: &[u8]) -> Option<RecordBatch> {
-    StreamReader::try_new(zstd::Decoder::with_buffer(payload).ok()?, None).ok()?.next()?.ok()
+    thread_local!(static DECOMPRESSOR: RefCell<Decompressor<'static>> = RefCell::default());
+    let (mut bytes, length) = (Vec::new(), zstd::zstd_safe::get_frame_content_size(payload).ok()??);
+    bytes.try_reserve_exact(length.try_into().ok()?).ok()?;
+    DECOMPRESSOR.with_borrow_mut(|it| it.decompress_to_buffer(payload, &mut bytes)).ok()?;
+    StreamDecoder::new().decode(&mut Buffer::from_vec(bytes)).ok()?
 }

@@ -142,6 +142,13 @@ impl Writer {
         })
     }
 
+    /// Whether it has twice that. Any more would make its flush, and so the next segment, larger still.
+    pub(crate) fn is_overfull(&self) -> bool {
+        let is_so =
+            |it: &Current| it.memory > 2 * SEGMENT_MEMORY || it.commits > 2 * SEGMENT_COMMITS;
+        self.current.as_ref().is_some_and(is_so)
+    }
+
     pub(crate) fn is_flushing(&self) -> bool {
         self.flushing.as_ref().is_some_and(|it| !it.is_finished())
     }

@@ -1,7 +1,8 @@
 //! A map that forgets, for what either end of the wire remembers of an unbounded workload.
 
-use std::collections::HashMap;
 use std::hash::Hash;
+
+use foldhash::HashMap;
 
 /// Keeps at least the `limit` entries that were last used, and at most twice as many.
 pub struct Recent<K, V> {
@@ -12,7 +13,7 @@ pub struct Recent<K, V> {
 
 impl<K: Hash + Eq, V> Recent<K, V> {
     pub fn new(limit: usize) -> Self {
-        Self { newer: HashMap::new(), older: HashMap::new(), limit }
+        Self { newer: HashMap::default(), older: HashMap::default(), limit }
     }
 
     pub fn insert(&mut self, key: K, value: V) {

@@ -12,7 +12,7 @@ use crate::kernel::{
 use crate::maps::{SETTINGS, VITAL, load};
 use crate::path::AT_FDCWD;
 use crate::record::{Memory, PIECE, Program, Scratch};
-use crate::{content, file, process, socket};
+use crate::{content, file, news, process, socket};
 
 const UNKNOWN: u64 = u64::MAX;
 /// Bounds the time spent on one failed exec. An argument takes a step for each `PIECE`.
@@ -71,8 +71,9 @@ pub fn on_exec(context: BtfTracePointContext) -> i32 {
     if exec.is_script != 0 {
         scratch.base(tag::BASE, AT_FDCWD, Memory::Kernel, name);
     }
-    // Its program must be hashed before it can change.
-    scratch.send(&VITAL, counter::LOST_EXECS, true);
+    // A memfd can be written to without being opened.
+    news::meet(inode, if exec.links == 0 { process.pid } else { exec.writes });
+    scratch.send(&VITAL, counter::LOST_EXECS, news::take());
     0
 }
 

@@ -6,6 +6,7 @@ use porthole_abi::kernel::{Action, TLS_LIBRARIES, WRITE_BUCKETS, class, counter,
 
 use crate::kernel::{at, current_task, file_of, follow, read, read_user};
 use crate::maps::{BULK, CREATING, WRITES, entry, increment};
+use crate::news;
 use crate::record::{Memory, Scratch};
 
 const FMODE_WRITE: u32 = 2;
@@ -41,6 +42,7 @@ pub fn returned(scratch: &mut Scratch, action: &Action) {
     if target != 0 {
         scratch.path(tag::TARGET, target);
     } else {
+        news::raise();
         scratch.base(tag::BASE, scratch.arg(action.fd) as i32, Memory::User, name);
     }
     if action.class == class::TWO_PATHS {
@@ -63,10 +65,12 @@ pub fn returned(scratch: &mut Scratch, action: &Action) {
 #[inline(always)]
 pub fn opened(file: u64) -> u64 {
     let mode: u32 = read(file + at!(file_mode));
-    let Some(writes) = writes_to(follow!(file, file_inode)) else { return mode.into() };
+    let inode = follow!(file, file_inode);
+    let Some(writes) = writes_to(inode) else { return mode.into() };
     if mode & FMODE_WRITE != 0 {
         increment(writes);
     }
+    news::meet(inode, *writes);
     u64::from(*writes) << 32 | u64::from(mode)
 }
 

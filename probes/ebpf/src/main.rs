@@ -18,6 +18,7 @@ mod file;
 mod hooks;
 mod kernel;
 mod maps;
+mod news;
 mod path;
 mod payload;
 mod process;

@@ -81,6 +81,9 @@ pub static TLS_CALLS: LruHashMap<u64, TlsCall> = LruHashMap::with_max_entries(40
 pub static COUNTERS: Array<u64> = Array::with_max_entries(counter::COUNT, 0);
 #[map]
 pub static WRITES: Array<u32> = Array::with_max_entries(WRITE_BUCKETS, 0);
+/// Hashes of the files that were last run or opened.
+#[map]
+pub static LATELY: Array<u64> = Array::with_max_entries(crate::news::REMEMBERED, 0);
 #[map]
 pub static SCRATCH: PerCpuArray<Scratch> = PerCpuArray::with_max_entries(Program::COUNT, 0);
 

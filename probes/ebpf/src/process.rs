@@ -20,7 +20,7 @@ static NEW: Process = Process {
     root_dentry: 0,
     pid: 0,
     pid_level: 0,
-    counts: [0; slot::COUNTED],
+    counts: [0; slot::CELLS],
 };
 
 #[inline(always)]
@@ -105,7 +105,10 @@ pub fn on_exit(_: BtfTracePointContext) -> i32 {
     }
     *scratch.begin(kind::EXIT) =
         Exit { status: read::<u32>(signal + at!(signal_exit_code)).into() };
-    scratch.copy(Memory::Kernel, process.counts.as_ptr() as u64, 4 * slot::COUNTED as u32);
+    // Together they are more than one piece.
+    for cells in <[_; 2]>::from(process.counts.split_at(slot::COUNTED)) {
+        scratch.copy(Memory::Kernel, cells.as_ptr() as u64, size_of_val(cells) as u32);
+    }
     // Two last threads can both get here. Only one removes the entry.
     if PROCESSES.remove(current_tgid()).is_ok() {
         scratch.send_vital(counter::LOST_LIFECYCLE);

@@ -1,7 +1,9 @@
 //! Every syscall's return: count it, and hand it to whatever records its kind.
 
 use aya_ebpf::bindings::pt_regs;
-use aya_ebpf::helpers::generated::{bpf_get_current_task_btf, bpf_task_pt_regs};
+use aya_ebpf::helpers::generated::{
+    bpf_get_current_task_btf, bpf_get_smp_processor_id, bpf_task_pt_regs,
+};
 use aya_ebpf::macros::btf_tracepoint;
 use aya_ebpf::programs::BtfTracePointContext;
 use porthole_abi::kernel::{
@@ -69,7 +71,7 @@ pub fn on_syscall(context: BtfTracePointContext) -> i32 {
     if action.class == class::FORK && result == 0 {
         return 0;
     }
-    count_call(process, slot);
+    count_call(process, slot, action.busy);
     let all = switch!(all_syscalls) != 0;
     if (action.class | action.notable) == 0 && result != -EPERM && !all {
         return 0;
@@ -106,9 +108,17 @@ pub fn on_rename(context: BtfTracePointContext) -> i32 {
 }
 
 #[inline(always)]
-fn count_call(process: &mut Process, slot: u32) {
+fn count_call(process: &mut Process, slot: u32, busy: u8) {
+    let cell = if busy == 0 {
+        slot
+    } else {
+        // SAFETY: the helper has no preconditions.
+        let lane = unsafe { bpf_get_smp_processor_id() } % slot::LANES as u32;
+        slot::COUNTED as u32 + lane * slot::BUSY.len() as u32 + u32::from(busy) - 1
+    };
+    let cell = bounded(cell, slot::CELLS as u32 - 1);
     // SAFETY: the index is within the counts.
-    increment(unsafe { process.counts.get_unchecked_mut(bounded(slot, slot::UNKNOWN) as usize) });
+    increment(unsafe { process.counts.get_unchecked_mut(cell as usize) });
 }
 
 /// Counts `exit` and `exit_group`, which never return.
@@ -117,7 +127,7 @@ pub fn count_exit(scratch: &mut Scratch, process: &mut Process) {
     let (registers, compat) = (current_registers(), is_compat());
     let slot = slot::of(registers.orig_rax as u32, compat);
     if action(slot).is_some_and(|action| action.class == class::EXIT) {
-        count_call(process, slot);
+        count_call(process, slot, 0);
         if switch!(all_syscalls) != 0 {
             scratch.set_call(registers, slot, compat, NO_RESULT);
             scratch.begin_call(kind::SYSCALL);

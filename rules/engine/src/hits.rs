@@ -87,8 +87,9 @@ impl Hits {
         self.steps.iter().flatten().map(RecordBatch::get_array_memory_size).sum()
     }
 
-    pub fn has_every_step(&self) -> bool {
-        self.steps.iter().all(|batches| !batches.is_empty())
+    /// Whether each has any.
+    pub fn held_by_step(&self) -> impl Iterator<Item = bool> {
+        self.steps.iter().map(|batches| !batches.is_empty())
     }
 
     /// What the query reads of each step, for a range of marks.

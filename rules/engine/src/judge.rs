@@ -14,7 +14,7 @@ use porthole_store::{Snapshot, Store};
 use crate::anomalies::Anomalies;
 use crate::exceptions::Exceptions;
 use crate::incidents::Incidents;
-use crate::plan::Plan;
+use crate::plan::Planned;
 use crate::watch::{Failure, Match, Watch};
 use crate::{Finding, Judgement, Pack, Rule, Status, digest};
 
@@ -57,8 +57,8 @@ impl Judge {
         if Arc::ptr_eq(&pack, &self.pack) {
             return;
         }
-        let key = |(rule, plan): &(Arc<Rule>, Plan)| {
-            (rule.id.clone(), rule.version.clone(), plan.shape())
+        let key = |(rule, plan): &(Arc<Rule>, Planned)| {
+            (rule.id.clone(), rule.version.clone(), plan.shape.clone())
         };
         let mut old =
             HashMap::<_, _>::from_iter(self.pack.rules.iter().map(key).zip(self.watches.drain(..)));
@@ -118,8 +118,9 @@ impl Judge {
         for (table, batch) in rows {
             let batch = without_afterthoughts(table, batch);
             for ((rule, step), rows) in pack.screen.candidates(table, &batch) {
-                let steps = &pack.rules[rule].1.steps;
                 if only.is_none_or(|only| only == rule) {
+                    // This may plan the rule, which is not on its own time.
+                    let steps = &pack.rules[rule].1.steps;
                     watches[rule].attempt(|_| {
                         if let Some(found) = steps[step].hits(&batch, rows)? {
                             hits[rule].resize(steps.len(), Vec::new());
@@ -146,7 +147,9 @@ impl Judge {
     /// Runs the rules that wait for the session's end.
     pub fn finish(&mut self) {
         for (watch, (_, plan)) in self.watches.iter_mut().zip(&self.pack.rules) {
-            watch.attempt(|watch| watch.finish(plan));
+            if watch.has_hits() {
+                watch.attempt(|watch| watch.finish(plan));
+            }
         }
         self.gather();
     }

@@ -10,7 +10,7 @@ use datafusion::arrow::array::RecordBatch;
 use porthole_query::{Families, Mistake, Rarities};
 use porthole_store::{RuleFiles, Store};
 
-use crate::plan::{Plan, Planner};
+use crate::plan::{Outline, Planned, Planner};
 use crate::rule::{Problem, Rule};
 use crate::screen::Screen;
 use crate::{Error, lists, sigma, sql_file};
@@ -32,7 +32,7 @@ pub struct Sources {
 
 pub struct Pack {
     /// By id.
-    pub(crate) rules: Vec<(Arc<Rule>, Plan)>,
+    pub(crate) rules: Vec<(Arc<Rule>, Planned)>,
     pub(crate) screen: Screen,
     pub(crate) families: Arc<Families>,
     pub(crate) rarities: Arc<Rarities>,
@@ -137,7 +137,18 @@ impl Sources {
     fn plan_with(self, families: Arc<Families>, rarities: Arc<Rarities>) -> Pack {
         let Self { rules, lists, list_versions, mut problems, .. } = self;
         let planner = Planner::new(porthole_query::functions(&families, rarities.clone()), lists);
-        let mut planned = BTreeMap::<String, (Rule, Plan)>::new();
+        let (mut planned, mut outlines) =
+            (BTreeMap::<String, (Rule, _)>::new(), Outline::of_pack());
+        let mut plan =
+            |rule: &Rule| match outlines.remove(&rule.version).filter(|_| rule.is_built_in()) {
+                Some(outline) => {
+                    let (planner, sql, window) = (planner.clone(), rule.sql.clone(), rule.window);
+                    let plan =
+                        move || planner.plan(&sql, window).expect("it was planned for its outline");
+                    Ok(Planned::later(outline, plan))
+                }
+                None => planner.plan(&rule.sql, rule.window).map(Planned::already),
+            };
         for rule in rules {
             let problem = |line: Option<usize>, why| {
                 let line =
@@ -149,9 +160,9 @@ impl Sources {
                 Some((first, _)) => {
                     problems.push(problem(None, format!("{} has this id too", first.file)))
                 }
-                None => match planner.plan(&rule.sql, rule.window) {
+                None => match plan(&rule) {
                     Ok(plan) => {
-                        let rule = Rule { reads_content: plan.reads_content(), ..rule };
+                        let rule = Rule { reads_content: plan.outline.reads_content, ..rule };
                         planned.insert(rule.id.clone(), (rule, plan));
                     }
                     Err(error) => {
@@ -174,7 +185,7 @@ impl Sources {
         let rules =
             Vec::from_iter(planned.into_values().map(|(rule, plan)| (Arc::new(rule), plan)));
         Pack {
-            screen: Screen::new(rules.iter().map(|(_, plan)| plan)),
+            screen: Screen::new(rules.iter().map(|(_, plan)| &plan.outline)),
             rules,
             families,
             rarities,
@@ -186,8 +197,16 @@ impl Sources {
 
 impl Pack {
     /// Each rule, and how it runs: `filter`, `window`, `slow window` or `at end`.
-    pub fn rules(&self) -> impl Iterator<Item = (&Rule, &'static str)> {
-        self.rules.iter().map(|(rule, plan)| (&**rule, plan.mode.name()))
+    pub fn rules(&self) -> impl Iterator<Item = (&Rule, &str)> {
+        self.rules.iter().map(|(rule, plan)| (&**rule, plan.outline.mode.as_str()))
+    }
+
+    /// The text of `rules/outlines.jsonl`, from each rule's real plan.
+    pub fn outlines(&self) -> String {
+        self.rules
+            .iter()
+            .map(|(rule, plan)| Outline::of(plan).line(&rule.id, &rule.version))
+            .collect()
     }
 
     /// Gives `rarity` the baselines of the store whose sessions are judged.

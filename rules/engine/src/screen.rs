@@ -8,7 +8,7 @@ use datafusion::arrow::array::{AsArray, RecordBatch, UInt32Array};
 use datafusion::common::HashMap;
 use porthole_schema::Table;
 
-use crate::plan::Plan;
+use crate::plan::Outline;
 
 /// A step: its rule's number, and its own.
 pub type StepId = (usize, usize);
@@ -17,7 +17,7 @@ pub type StepId = (usize, usize);
 const DFA_BYTES: usize = 64 << 10;
 
 pub struct Screen {
-    tables: BTreeMap<&'static str, TableScreen>,
+    tables: BTreeMap<String, TableScreen>,
 }
 
 #[derive(Default)]
@@ -36,15 +36,17 @@ struct ColumnScreen {
 }
 
 impl Screen {
-    pub fn new<'a>(plans: impl Iterator<Item = &'a Plan>) -> Self {
+    pub fn new<'a>(outlines: impl Iterator<Item = &'a Outline>) -> Self {
         let mut tables = BTreeMap::<_, TableScreen>::new();
         let mut columns = BTreeMap::<_, BTreeMap<&str, Vec<usize>>>::new();
-        for (rule, plan) in plans.enumerate() {
-            for (number, step) in plan.steps.iter().enumerate() {
-                let table = tables.entry(step.table.name).or_default();
-                for needle in step.needles.iter().flatten() {
-                    let column = columns.entry((step.table.name, &needle.column)).or_default();
-                    column.entry(&needle.text).or_default().push(table.guarded.len());
+        for (rule, outline) in outlines.enumerate() {
+            for (number, step) in outline.steps.iter().enumerate() {
+                let table = tables.entry(step.table.clone()).or_default();
+                for (name, needles) in step.needles.iter().flatten() {
+                    let column = columns.entry((&step.table, name)).or_default();
+                    for needle in needles {
+                        column.entry(needle).or_default().push(table.guarded.len());
+                    }
                 }
                 if step.needles.is_some() { &mut table.guarded } else { &mut table.unguarded }
                     .push((rule, number));
@@ -60,7 +62,7 @@ impl Screen {
             let mut every_step = Vec::from_iter(needles.values().flatten().copied());
             every_step.sort_unstable();
             every_step.dedup();
-            tables.entry(table).or_default().columns.push(ColumnScreen {
+            tables.entry(table.clone()).or_default().columns.push(ColumnScreen {
                 name: name.clone(),
                 needles: builder.build(needles.keys()).expect("the rules' files are small"),
                 steps: needles.into_values().collect(),

@@ -89,6 +89,10 @@ impl Watch {
         }
     }
 
+    pub fn has_hits(&self) -> bool {
+        !self.hits.marks.is_empty()
+    }
+
     pub fn bytes_held(&self) -> usize {
         self.hits.bytes()
     }
@@ -114,9 +118,9 @@ impl Watch {
                 self.report(self.new_keys(plan, 0..count, false)?, None)?;
                 self.hits.forget_first(count);
             }
-            Mode::Window { length, only_grows, needs_every_step } => {
+            Mode::Window { length, only_grows } => {
                 let length = i64::try_from(length.as_nanos()).unwrap_or(i64::MAX);
-                if !needs_every_step || self.hits.has_every_step() {
+                if plan.needs.are_met(&mut self.hits.held_by_step()) {
                     self.search(plan, length, only_grows, old..count)?;
                 }
                 let is_crowded = |last: usize| {
@@ -196,9 +200,7 @@ impl Watch {
     ) -> Result<BTreeMap<String, Candidate>> {
         let (mut found, inputs) =
             (BTreeMap::<String, Candidate>::new(), self.hits.inputs(marks.start..=marks.end - 1)?);
-        if matches!(plan.mode, Mode::Window { needs_every_step: true, .. })
-            && inputs.iter().any(Vec::is_empty)
-        {
+        if !plan.needs.are_met(&mut inputs.iter().map(|it| !it.is_empty())) {
             return Ok(found);
         }
         let is_new = |key: &str| !self.keys.contains(&blake3::hash(key.as_bytes()));

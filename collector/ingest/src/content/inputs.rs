@@ -50,15 +50,9 @@ impl Inputs {
         } else {
             self.held.saturating_sub(environment.len())
         };
-        for variable in environment.split(|&byte| byte == 0) {
-            for hit in sink.secrets.find_in_variable(variable) {
-                sink.sight(
-                    actor,
-                    &hit,
-                    Seen { action: "present", place: ENVIRONMENT, ..Seen::default() },
-                    None,
-                );
-            }
+        for hit in sink.secrets.find_in_environment(&environment) {
+            let seen = Seen { action: "present", place: ENVIRONMENT, ..Seen::default() };
+            sink.sight(actor, &hit, seen, None);
         }
     }
 

@@ -3,7 +3,6 @@
 
 use std::borrow::Cow;
 use std::collections::HashSet;
-use std::hash::BuildHasher;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, StringArray, make_array};
@@ -155,19 +154,6 @@ impl Secrets {
         }
     }
 
-    /// The same paths and programs come in commit after commit.
-    fn find_unless_clean(&mut self, value: &str) -> Vec<Hit> {
-        let key = self.hasher.hash_one((value, self.vault.secrets().len()));
-        if self.clean.get(&key).is_some() {
-            return Vec::new();
-        }
-        let hits = self.vault.find(value.as_bytes(), Place::Text);
-        if hits.is_empty() {
-            self.clean.insert(key, ());
-        }
-        hits
-    }
-
     fn mask_values(
         &mut self,
         values: &StringArray,
@@ -179,7 +165,8 @@ impl Secrets {
             let Some(value) = value.filter(|it| it.len() >= SHORTEST && *it != last) else {
                 continue;
             };
-            let mut hits = self.find_unless_clean(value);
+            let text = value.as_bytes();
+            let mut hits = self.unless_clean(("", text), |it| it.vault.find(text, Place::Text));
             narrow(&mut hits, value, treatment);
             let of_guest = self.names.get(value).filter(|_| hits.is_empty());
             match of_guest {

@@ -144,8 +144,36 @@ impl Secrets {
         })
     }
 
-    pub(crate) fn find_in_variable(&mut self, variable: &[u8]) -> Vec<Hit> {
-        let mut hits = self.vault.find(variable, Place::Keys);
+    /// Most processes get their parent's, unchanged.
+    pub(crate) fn find_in_environment(&mut self, environment: &[u8]) -> Vec<Hit> {
+        self.unless_clean((ENVIRONMENT, environment), |secrets| {
+            environment
+                .split(|&byte| byte == 0)
+                .flat_map(|it| secrets.find_in_variable(it))
+                .collect()
+        })
+    }
+
+    /// The same paths, programs and variables come again and again.
+    fn unless_clean(
+        &mut self,
+        text: (&str, &[u8]),
+        find: impl FnOnce(&mut Self) -> Vec<Hit>,
+    ) -> Vec<Hit> {
+        let key = self.hasher.hash_one((text, self.vault.secrets().len()));
+        if self.clean.get(&key).is_some() {
+            return Vec::new();
+        }
+        let hits = find(self);
+        if hits.is_empty() {
+            self.clean.insert(key, ());
+        }
+        hits
+    }
+
+    fn find_in_variable(&mut self, variable: &[u8]) -> Vec<Hit> {
+        let mut hits =
+            self.unless_clean((KEYS, variable), |it| it.vault.find(variable, Place::Keys));
         let name = || {
             variable
                 .split(|&byte| byte == b'=')

@@ -9,9 +9,9 @@ use super::archive::Archive;
 use super::{Manifest, Selection};
 use crate::state::State;
 use crate::verify::log::Ledger;
-use crate::verify::rows::{Expected, Found, first_hole};
+use crate::verify::rows::{Expected, first_hole};
 use crate::verify::{conclude, counted, time_text};
-use crate::{Blobs, Session, Snapshot, Stored, Trusted, Verdict};
+use crate::{Blobs, DataFile, Session, Snapshot, Stored, Trusted, Verdict};
 
 pub fn contents(
     archive: &Archive,
@@ -120,8 +120,10 @@ pub fn rows(
     let salt = |id: &str| *salts.get(id)?;
     let expected = Expected::new(included.values().copied(), history, salt, verdict);
     let files = archive.tables(folder);
-    let found = expected.read(&files, verdict);
-    expected.compare(found.iter().flatten(), verdict).iter().for_each(|it| verdict.fault(it));
+    let described =
+        |stored: &Stored, found: DataFile| Stored { file: found.into(), ..stored.clone() };
+    let (files, lingering) = expected.check(&files, described, verdict);
+    lingering.iter().for_each(|it| verdict.fault(it));
     verdict.unproven.extend(expected.lost());
     let mut sessions = BTreeMap::new();
     for (&number, life) in included {
@@ -152,10 +154,7 @@ pub fn rows(
             },
         );
     }
-    let described = |(stored, found): (Stored, Option<Found>)| {
-        Some(Stored { file: found?.file.into(), ..stored })
-    };
-    (sessions, files.into_iter().zip(found).filter_map(described).collect())
+    (sessions, files.into_iter().flatten().collect())
 }
 
 /// Gives the snapshot the bundle's objects, and checks them.

@@ -11,6 +11,7 @@ use porthole_schema::{SessionId, tables};
 use super::archive::Archive;
 use super::disclosure::Disclosure;
 use super::{Bundle, FORMAT, Manifest, Selection};
+use crate::catalogue::Catalogue;
 use crate::error::At;
 use crate::file::Part;
 use crate::keeper::{Deed, seal_everything};
@@ -33,6 +34,18 @@ impl Choice {
         let population = BTreeSet::from_iter(fitting.map(|it| it.0.clone()));
         let drawn = selection.draw(population.iter().map(SessionId::as_str).collect());
         Self { drawn: drawn.into_iter().map(SessionId::from).collect(), population }
+    }
+
+    /// It has the population's sessions, and the parts of the drawn ones and of the access log.
+    fn state(&self, store: &Store, catalogue: &mut Catalogue) -> Result<State> {
+        self.population.iter().try_for_each(|id| catalogue.recall(store, id))?;
+        let ids =
+            Vec::from_iter(self.drawn.iter().map(SessionId::as_str).chain([SessionId::STORE]));
+        let (shelf, mut state) = (catalogue.shelf(store), catalogue.state.clone());
+        for file in state.files.values_mut() {
+            *file = shelf.file(file, Some(&ids))?;
+        }
+        Ok(state)
     }
 
     /// For the access log. An export of nothing has a row too.
@@ -79,11 +92,13 @@ impl Keeper<'_> {
         if store.fleet.is_some() {
             return self.export_fleet(selection, among, reaching, form, reason);
         }
-        let (state, choice, signer, reading) = store.even_if_full(|lease, catalogue| {
+        let reader = if among.is_some() { &store.in_outline() } else { store };
+        let (state, choice, signer, reading) = reader.even_if_full(|lease, catalogue| {
             let reading = placing::keep_retired(store)?;
             loop {
                 seal_everything(lease, catalogue)?;
                 let mut transaction = Transaction::begin(store, catalogue)?;
+                among.into_iter().flatten().try_for_each(|id| transaction.recall(id))?;
                 let state = transaction.state();
                 let (choice, signer) =
                     (Choice::new(state, &selection, among), store.signer(state)?);
@@ -95,8 +110,9 @@ impl Keeper<'_> {
                 }
                 let deeds = choice.targets().map(|id| Deed::of_export(id, form, &selection));
                 self.record(lease, &mut transaction, reason, deeds.collect())?;
+                let _lock = transaction.hold()?;
                 transaction.commit()?;
-                return Ok((catalogue.state.clone(), choice, signer, reading));
+                return Ok((choice.state(store, catalogue)?, choice, signer, reading));
             }
         })?;
 

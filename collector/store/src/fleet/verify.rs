@@ -354,11 +354,11 @@ impl Sight {
         let salt =
             |id: &str| self.index.records.get(id)?.books.iter().find(|it| it.0 == host)?.1.salt;
         let expected = Expected::new(history.sessions.values(), history, salt, own);
-        let found = expected.read(files, own);
-        let lingering = expected.compare(found.iter().flatten(), own);
+        let (agreeing, lingering) =
+            expected.check(files, |stored, found| found.parts == stored.file.parts, own);
         expected.lost().for_each(|lost| own.fault(lost));
-        for (stored, found) in files.iter().zip(&found) {
-            if found.as_ref().is_some_and(|it| it.file.parts != stored.file.parts) {
+        for (stored, agrees) in files.iter().zip(agreeing) {
+            if agrees == Some(false) {
                 own.fault(stored.damaged("it is not the file that the index describes"));
             }
         }

@@ -1,6 +1,7 @@
 //! Sets the rows that are really in the files beside the seals. It takes a row's place from the
 //! row itself, so one that is added or removed throws no blame on its neighbours.
 
+use std::collections::hash_map::Entry;
 use std::collections::{BTreeMap, HashMap};
 use std::error::Error;
 use std::sync::Mutex;
@@ -33,12 +34,25 @@ pub struct Sealed<'a> {
 pub struct Expected<'a>(pub BTreeMap<&'a str, Sealed<'a>>);
 
 /// What a file really holds.
-pub struct Found {
-    pub file: DataFile,
+struct Found {
+    file: DataFile,
     /// For each of its parts.
     digests: Vec<Digest>,
     /// Each a session and a range.
     unsealed: Vec<(String, i64, i64)>,
+}
+
+/// Which files have each seal's rows of each table. A file is known by its place in their list.
+#[derive(Default)]
+struct Tally {
+    /// The first that has them as they were sealed, by the address of their [`TableSeal`].
+    sound: HashMap<usize, usize>,
+    /// Any other, by session, first `seq` and table.
+    odd: BTreeMap<(String, i64, String), Vec<(usize, TableSeal)>>,
+}
+
+fn address(sealed: &TableSeal) -> usize {
+    std::ptr::from_ref(sealed).addr()
 }
 
 impl<'a> Expected<'a> {
@@ -89,10 +103,16 @@ impl<'a> Expected<'a> {
         (seal.first_seq <= seq).then(|| (seal, seal.salt.or(*salt).unwrap_or_default()))
     }
 
-    /// Reads the files on every core. One that cannot be read is a fault, and gives `None`.
-    pub fn read(&self, files: &[Stored], verdict: &mut Verdict) -> Vec<Option<Found>> {
-        let mut results = Vec::from_iter(files.iter().map(|_| None));
-        let work = Mutex::new(files.iter().zip(&mut results));
+    /// Reads the files on every core, and keeps what `keep` makes of each one's real contents. One that
+    /// cannot be read is a fault, and gives `None`. Also gives the rows that a tombstone covers, and that are still there.
+    pub fn check<T: Send>(
+        &self,
+        files: &[Stored],
+        keep: impl Fn(&Stored, DataFile) -> T + Sync,
+        verdict: &mut Verdict,
+    ) -> (Vec<Option<T>>, Vec<String>) {
+        let (mut results, tally) = (Vec::from_iter(files.iter().map(|_| None)), Mutex::default());
+        let work = Mutex::new(files.iter().zip(&mut results).enumerate());
         let bytes = files.iter().map(|it| it.file.bytes).sum();
         let _stage = progress::stage("checking rows", Total::Bytes(bytes));
         let is_remote = files.first().is_some_and(|it| matches!(it.place, Place::Bucket(_)));
@@ -104,18 +124,46 @@ impl<'a> Expected<'a> {
                 std::thread::available_parallelism().map_or(1, usize::from).min(16)
             } {
                 scope.spawn(|| {
-                    while let Some((stored, result)) = next() {
-                        *result = Some(self.read_one(stored));
+                    while let Some((number, (stored, result))) = next() {
+                        *result = Some(self.read_one(stored).map(|found| {
+                            self.count(
+                                number,
+                                &found,
+                                &mut tally.lock().expect("no holder panics"),
+                            );
+                            (keep(stored, found.file), found.unsealed)
+                        }));
                         progress::advance(stored.file.bytes);
                     }
                 });
             }
         });
-        results
-            .into_iter()
-            .flatten()
-            .map(|result| result.map_err(|why| verdict.fault(why)).ok())
-            .collect()
+        let mut kept = Vec::new();
+        for (stored, result) in files.iter().zip(results.into_iter().flatten()) {
+            let (made, unsealed) = result.map_err(|why| verdict.fault(why)).ok().unzip();
+            let DataFile { table, path, .. } = &*stored.file;
+            for (id, first, last) in unsealed.into_iter().flatten() {
+                verdict.fault(format!("session {id}, table {table}, rows {first} to {last}: they are in {path}, and under no seal"));
+            }
+            kept.push(made);
+        }
+        (kept, self.compare(files, tally.into_inner().expect("no holder panics"), verdict))
+    }
+
+    fn count(&self, number: usize, Found { file, digests, .. }: &Found, tally: &mut Tally) {
+        for (part, &digest) in file.parts.iter().zip(digests) {
+            let (id, found) = (part.session.as_str(), TableSeal { rows: part.rows, digest });
+            let sealed =
+                self.seal_of(id, part.first_seq).filter(|it| it.0.first_seq == part.first_seq);
+            let sealed =
+                sealed.and_then(|it| it.0.tables.get(&file.table)).filter(|it| **it == found);
+            if let Some(Entry::Vacant(place)) = sealed.map(|it| tally.sound.entry(address(it))) {
+                place.insert(number);
+            } else {
+                let key = (id.to_owned(), part.first_seq, file.table.clone());
+                tally.odd.entry(key).or_default().push((number, found));
+            }
+        }
     }
 
     fn read_one(&self, stored: &Stored) -> crate::Result<Found> {
@@ -133,39 +181,25 @@ impl<'a> Expected<'a> {
         parquet_io::contained(read).map_err(|why| stored.damaged(why))
     }
 
-    /// Gives the rows that a tombstone covers, and that are still there.
-    pub fn compare<'f>(
-        &self,
-        found: impl Iterator<Item = &'f Found>,
-        verdict: &mut Verdict,
-    ) -> Vec<String> {
-        let mut places = HashMap::<_, Vec<(TableSeal, &str)>>::new();
-        for Found { file, digests, unsealed } in found {
-            let DataFile { table, path, parts, .. } = file;
-            for (part, &digest) in parts.iter().zip(digests) {
-                let key = (part.session.as_str(), part.first_seq, table.as_str());
-                places.entry(key).or_default().push((TableSeal { rows: part.rows, digest }, path));
-            }
-            for (id, first, last) in unsealed {
-                verdict.fault(format!("session {id}, table {table}, rows {first} to {last}: they are in {path}, and under no seal"));
-            }
-        }
+    fn compare(&self, files: &[Stored], mut tally: Tally, verdict: &mut Verdict) -> Vec<String> {
+        let path = |place: &(usize, TableSeal)| files[place.0].file.path.as_str();
         let mut lingering = Vec::new();
         for (id, Sealed { seals, life, may_be_absent, .. }) in &self.0 {
             for seal in seals {
                 let range = format!("rows {} to {}", seal.first_seq, seal.last_seq);
                 for (table, sealed) in &seal.tables {
-                    let places =
-                        places.remove(&(*id, seal.first_seq, table.as_str())).unwrap_or_default();
-                    let rows: u64 = places.iter().map(|it| it.0.rows).sum();
-                    let paths =
-                        || Vec::from_iter(places.iter().take(3).map(|it| it.1)).join(" and ");
+                    let key = (id.to_string(), seal.first_seq, table.clone());
+                    let mut places = tally.odd.remove(&key).unwrap_or_default();
+                    places.extend(tally.sound.get(&address(sealed)).map(|&it| (it, *sealed)));
+                    places.sort_by_key(|it| it.0);
+                    let rows: u64 = places.iter().map(|it| it.1.rows).sum();
+                    let paths = || Vec::from_iter(places.iter().take(3).map(path)).join(" and ");
                     let why = match &places[..] {
                         _ if life.is_some_and(|life| life.has_removed(table, seal)) => {
                             lingering.extend((rows > 0).then(|| format!("session {id}, table {table}, {range}: they are erased, and still in {}", paths())));
                             continue;
                         }
-                        [(only, _)] if only == sealed => {
+                        [(_, only)] if only == sealed => {
                             verdict.rows += rows;
                             continue;
                         }
@@ -187,8 +221,8 @@ impl<'a> Expected<'a> {
                 }
             }
         }
-        for ((id, first, table), places) in BTreeMap::from_iter(places) {
-            verdict.fault(format!("session {id}, table {table}, rows from {first}: their seal has no such table, and they are in {}", places[0].1));
+        for ((id, first, table), places) in tally.odd {
+            verdict.fault(format!("session {id}, table {table}, rows from {first}: their seal has no such table, and they are in {}", path(&places[0])));
         }
         lingering
     }

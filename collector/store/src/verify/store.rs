@@ -1,20 +1,22 @@
 //! A whole store: its ledger, its rows, and that its catalogue and folders say the same.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fs::{self, File};
-use std::io::{BufReader, Read};
+use std::fs::File;
+use std::io::{self, BufReader, Read};
 
 use porthole_ledger::{History, Tree};
 use porthole_schema::SessionId;
 use walkdir::WalkDir;
 
 use super::log::Ledger;
-use super::rows::{Expected, Found, first_hole};
+use super::rows::{Expected, first_hole};
 use super::{Trusted, Verdict, counted};
 use crate::catalogue::NAMES;
 use crate::error::At;
 use crate::state::{Head, State};
-use crate::{EARLY_ENTRIES, Error, LATER_ENTRIES, Result, Retention, Snapshot, Store};
+use crate::{
+    DataFile, EARLY_ENTRIES, Error, LATER_ENTRIES, Result, Retention, Snapshot, Store, Stored,
+};
 
 impl Store {
     /// It writes nothing, so a backup can be checked and stay a backup.
@@ -41,7 +43,7 @@ impl Store {
             return super::nothing_in(&self.root.display(), trusted, verdict);
         }
         let _blobs = self.keep_blobs();
-        let (snapshot, lock) = Snapshot::take(self)?;
+        let (mut snapshot, lock) = Snapshot::take(self)?;
         // A writer that has not finished may be in the middle of a change.
         let is_busy = !self.writers().is_empty();
         if is_busy {
@@ -49,6 +51,11 @@ impl Store {
             verdict.unproven.push(why.into());
         }
         self.check_folders(&snapshot, is_busy, verdict)?;
+        if snapshot.catalogue_damage.is_none() {
+            // Every page has been read. Those of each file are read again in its turn.
+            let Snapshot { files, shelved, .. } = Snapshot::outline(self)?;
+            snapshot = Snapshot { files, shelved, ..snapshot };
+        }
         drop(lock);
 
         let state = &snapshot.state;
@@ -56,12 +63,13 @@ impl Store {
         let salt = |id: &str| state.sessions.get(id)?.salt;
         let mut expected = Expected::new(history.sessions.values(), &history, salt, verdict);
         expected.0.values_mut().for_each(|it| it.may_be_absent = has_offloaded);
-        let found = expected.read(&snapshot.files, verdict);
-        for lingering in expected.compare(found.iter().flatten(), verdict) {
+        let is_true = |stored: &Stored, found| check_file(&snapshot, stored, &found, &history);
+        let (checked, lingering) = expected.check(&snapshot.files, is_true, verdict);
+        for lingering in lingering {
             if is_busy { verdict.unproven.push(lingering) } else { verdict.fault(lingering) }
         }
         expected.lost().for_each(|lost| verdict.fault(lost));
-        check_files(&snapshot, &found, &history, verdict);
+        checked.into_iter().flatten().filter_map(Result::err).for_each(|it| verdict.fault(it));
         check_sessions(&snapshot, &history, &expected, verdict);
         self.check_blobs(&snapshot, verdict);
         snapshot.check_baselines(verdict);
@@ -145,7 +153,9 @@ impl Store {
         }
         snapshot.catalogue_damage.iter().for_each(|damage| verdict.fault(damage));
         let reserve = self.root.join("reserve");
-        if fs::read(&reserve).is_ok_and(|bytes| bytes.iter().any(|&byte| byte != 0)) {
+        let zeros = |file: &File| file.metadata().map(|it| io::repeat(0).take(it.len()));
+        let differs = |file: File| Ok::<_, io::Error>(digest(zeros(&file)?)? != digest(file)?);
+        if File::open(&reserve).and_then(differs).unwrap_or(false) {
             verdict.fault(Error::damaged(&reserve, "it should hold only zeros"));
         }
         if is_busy {
@@ -156,8 +166,9 @@ impl Store {
             verdict.fault(stored.damaged("it was moved out of its folder"));
         }
         let [original, copy] = NAMES.map(|name| self.root.join(name));
+        let of = |path| File::open(path).and_then(digest);
         if snapshot.catalogue_damage.is_none()
-            && fs::read(&copy).ok() != Some(fs::read(&original).at("read", &original)?)
+            && of(&copy).ok() != Some(of(&original).at("read", &original)?)
         {
             verdict.fault(Error::damaged(&copy, "it differs from the catalogue"));
         }
@@ -172,24 +183,28 @@ impl Store {
     }
 }
 
+fn digest(bytes: impl Read) -> io::Result<blake3::Hash> {
+    Ok(blake3::Hasher::new().update_reader(bytes)?.finalize())
+}
+
 /// Queries skip files and pages by what an index says, so a false one could hide true rows.
-fn check_files(
+fn check_file(
     snapshot: &Snapshot,
-    found: &[Option<Found>],
+    stored: &Stored,
+    found: &DataFile,
     history: &History,
-    verdict: &mut Verdict,
-) {
-    for (stored, found) in snapshot.files.iter().zip(found) {
-        let Some(Found { file, .. }) = found else { continue };
-        let listed = &stored.file;
-        if !history.files.contains(&file.digest) {
-            verdict.fault(stored.damaged("it is not a file that was sealed"));
-        } else if (file.bytes, &file.sums, &file.parts, file.positions)
-            != (listed.bytes, &listed.sums, &listed.parts, listed.positions)
-            || !file.path.starts_with(&format!("tables/{}/", file.table))
-        {
-            verdict.fault(stored.damaged("it is not the file that the catalogue describes"));
-        }
+) -> Result<()> {
+    let stored = snapshot.with_parts(stored, None)?;
+    let listed = &stored.file;
+    if !history.files.contains(&found.digest) {
+        Err(stored.damaged("it is not a file that was sealed"))
+    } else if (found.bytes, &found.sums, &found.parts, found.positions)
+        != (listed.bytes, &listed.sums, &listed.parts, listed.positions)
+        || !found.path.starts_with(&format!("tables/{}/", found.table))
+    {
+        Err(stored.damaged("it is not the file that the catalogue describes"))
+    } else {
+        Ok(())
     }
 }
 

@@ -96,7 +96,9 @@ pub mod counter {
     pub const DROPS: u32 = 9;
     pub const LAST_SERIAL: u32 = 10;
     pub const LOST_CONTENT: u32 = 11;
-    pub const COUNT: u32 = 12;
+    /// Not 0 if, since the last exec, a file was named that the sensor has not met lately.
+    pub const NEWS: u32 = 12;
+    pub const COUNT: u32 = 13;
 }
 
 /// The `WRITES` map counts opens for writing, by inode number modulo this.
@@ -115,7 +117,7 @@ plain! {
         /// As the sensor sees it, at `pid_level`.
         pub pid: u32,
         pub pid_level: u32,
-        pub counts: [u32; slot::COUNTED],
+        pub counts: [u32; slot::CELLS],
     }
 
     pub struct Header {

@@ -36,7 +36,7 @@ plain! {
         pub tgid: u32,
     }
 
-    /// What to copy when one syscall returns. The fields after `notable` are [`arg`] indexes.
+    /// What to copy when one syscall returns. The fields from `fd` to `notable_text` are [`arg`] indexes.
     pub struct Action {
         pub class: u8,
         /// A [`crate::FileOp`], for the file classes; [`VECTORED`], for a call that takes a list of buffers.
@@ -54,6 +54,8 @@ plain! {
         pub text: u8,
         /// The text for its row in `syscalls`.
         pub notable_text: u8,
+        /// One more than its place in [`crate::slot::BUSY`], or 0.
+        pub busy: u8,
     }
 
     /// What to copy for one io_uring opcode. The fields after `op` are offsets in the request, or 0.
@@ -168,6 +170,7 @@ impl Action {
         second_name: arg::NONE,
         text: arg::NONE,
         notable_text: arg::NONE,
+        busy: 0,
     };
 }
 

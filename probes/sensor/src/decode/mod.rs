@@ -20,6 +20,7 @@ mod uring;
 use std::collections::BTreeMap;
 
 use porthole_abi::kernel::{Argv, Call, Content, Exit, Fork, Header, NO_RESULT, kind, stream, tag};
+use porthole_abi::slot;
 use porthole_abi::wire::{Bytes, Capture, GapKind, What};
 
 use crate::freezer::Freezer;
@@ -148,8 +149,7 @@ impl<'a> Decoder<'a> {
                 let Exit { status } = take(&mut rest)?;
                 process.requests.give_up(u64::MAX, batch);
                 process.traffic.report(header, batch);
-                let counts = rest.as_chunks().0.iter().map(|&count| u32::from_ne_bytes(count));
-                for (slot, count) in (0..).zip(counts).filter(|&(_, count)| count != 0) {
+                for (slot, count) in slot::totals(take(&mut rest)?) {
                     report_count(header, slot, count, process.counted.get(&slot).copied(), batch);
                 }
                 batch.push(header, What::Ended { status: status as i32 });
@@ -255,7 +255,7 @@ impl<'a> Decoder<'a> {
             let Some(in_kernel) = in_kernel.filter(|found| found.serial == serial) else {
                 continue;
             };
-            for (slot, count) in (0..).zip(in_kernel.counts).filter(|&(_, count)| count != 0) {
+            for (slot, count) in slot::totals(in_kernel.counts) {
                 report_count(header, slot, count, process.counted.insert(slot, count), batch);
             }
         }

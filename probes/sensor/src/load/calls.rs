@@ -171,7 +171,7 @@ impl FileCall {
             second_fd: index(SecondFd, arg::CWD),
             second_name: index(SecondName, NONE),
             text: index(Text, NONE),
-            notable_text: NONE,
+            ..Action::COUNTED
         }
     }
 }
@@ -197,6 +197,7 @@ pub fn actions() -> Vec<Action> {
             action.notable = when;
             action.notable_text = text;
         }
+        action.busy = (1..).zip(slot::BUSY).find(|it| it.1 == slot).map_or(0, |it| it.0);
         action
     };
     (0..slot::ALL as u32).map(action).collect()

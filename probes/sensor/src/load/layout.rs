@@ -2,14 +2,16 @@
 //!
 //! aya does not give a struct's members, and a parser that builds every type takes 50 MB and half of the sensor's start.
 
-use std::collections::HashMap;
-
 use anyhow::{Context, Result};
+use foldhash::HashMap;
 use porthole_abi::kernel::Layout;
 
 const STRUCT: u32 = 4;
 const UNION: u32 = 5;
 const ENUM: u32 = 6;
+const POINTER: u32 = 2;
+const TYPEDEF: u32 = 8;
+const FUNCTION: u32 = 12;
 /// `typedef`, `volatile`, `const`, `restrict` and a tag.
 const ALIASES: [u32; 5] = [8, 9, 10, 11, 18];
 
@@ -25,6 +27,7 @@ pub struct KernelTypes<'a> {
 
 struct Type<'a> {
     kind: u32,
+    name: u32,
     /// For an alias.
     target: u32,
     items: &'a [Word],
@@ -44,7 +47,8 @@ impl<'a> KernelTypes<'a> {
             btf.as_chunks().0.first_chunk::<6>()?.map(|it| number(it) as usize);
         let mut rest: &[Word] = btf.get(header + types_at..)?.get(..types_length)?.as_chunks().0;
         let names = btf.get(header + names_at..)?.get(..names_length)?;
-        let mut index = Self { types: Vec::new(), names, structs: HashMap::new() };
+        let mut index =
+            Self { types: Vec::with_capacity(rest.len() / 4), names, structs: HashMap::default() };
         while let Some((head, tail)) = rest.split_first_chunk::<3>() {
             let [name, info, target] = head.map(number);
             let (kind, count) = (info >> 24 & 0x7f, info as usize & 0xff_ffff);
@@ -58,7 +62,7 @@ impl<'a> KernelTypes<'a> {
             };
             let items;
             (items, rest) = tail.split_at_checked(words)?;
-            index.types.push(Type { kind, target, items });
+            index.types.push(Type { kind, name, target, items });
             if kind == STRUCT {
                 index.structs.entry(index.name(name)).or_default().push(index.types.len() as u32);
             }
@@ -110,6 +114,34 @@ impl<'a> KernelTypes<'a> {
             .flat_map(|it| it.items.as_chunks::<2>().0);
         all.find(|[name, _]| self.name(number(*name)) == wanted.as_bytes())
             .map(|[_, value]| number(*value))
+    }
+
+    /// BTF in which these functions and tracepoints have their ids, and every other type is blank.
+    /// That is all that aya needs to attach to them.
+    pub fn only(&self, targets: &[String]) -> Vec<u8> {
+        let (mut types, mut names, mut end) = (Vec::with_capacity(self.types.len()), vec![0], 0);
+        // Most of a kernel's 50,000 functions are told apart by how their names start.
+        let mut starts = [false; 1 << 16];
+        let start =
+            |name: &[u8]| usize::from(u16::from_ne_bytes(*name.first_chunk().unwrap_or(&[0; 2])));
+        targets.iter().for_each(|it| starts[start(it.as_bytes())] = true);
+        for &Type { kind, name, .. } in &self.types {
+            let may_be = matches!(kind, TYPEDEF | FUNCTION)
+                && starts[start(self.names.get(name as usize..).unwrap_or_default())];
+            let name = may_be.then(|| self.name(name));
+            match name.filter(|name| targets.iter().any(|it| it.as_bytes() == *name)) {
+                Some(name) => {
+                    types.push([names.len() as u32, kind << 24, 0]);
+                    names.extend(name.iter().chain(&[0]));
+                    end = types.len();
+                }
+                None => types.push([0, POINTER << 24, 0]),
+            }
+        }
+        let types: &[u8] = bytemuck::cast_slice(&types[..end]);
+        let (length, magic_and_version) = (types.len() as u32, 0x0001_eb9f);
+        let header = [magic_and_version, 24, 0, length, length, names.len() as u32];
+        [bytemuck::cast_slice(&header), types, &names].concat()
     }
 
     pub fn require(&self, name: &str) -> Result<u32> {

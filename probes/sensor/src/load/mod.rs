@@ -19,6 +19,7 @@ use porthole_abi::kernel::{
     Process, Settings, Switches, URING_OPCODES, UringAction, scope, stream,
 };
 use porthole_abi::wire::{Capture, Recording};
+use seccompiler::{BpfProgram, SeccompAction, SeccompFilter, TargetArch};
 
 use crate::census::Resident;
 use crate::cgroup::Cgroup;
@@ -97,7 +98,6 @@ impl Probes {
             true => uring::actions(&types)?,
             false => [UringAction::IGNORED; URING_OPCODES],
         };
-        drop(types);
 
         let ring_bytes = u64::from(recording.ring_bytes);
         let (kind, cgroup_id) = match scope {
@@ -115,7 +115,7 @@ impl Probes {
             alarm_at: ring_bytes / 2,
             shed_at: ring_bytes - ring_bytes / 8,
         };
-        let mut ebpf = EbpfLoader::new()
+        let mut ebpf = loader()
             .btf(None)
             .override_global("LAYOUT", bytes_of(&layout), true)
             .override_global("SETTINGS", bytes_of(&settings), true)
@@ -131,7 +131,12 @@ impl Probes {
             .load(OBJECT)
             .context("the kernel refused the probes' maps")?;
 
-        let btf = Btf::parse(&raw, Endianness::default())?;
+        let tracepoints = [TRACEPOINTS, URING_TRACEPOINTS, &[RENAME_TRACEPOINT]].concat();
+        let tracepoints = tracepoints.iter().flat_map(|it| it.1);
+        let mut targets = Vec::from_iter(tracepoints.map(|it| format!("btf_trace_{it}")));
+        targets.extend(hooks(&mut ebpf).map(|it| it.0.to_owned()));
+        targets.extend(OPEN_HOOK.1.iter().map(|it| it.to_string()));
+        let btf = Btf::parse(&types.only(&targets), Endianness::default())?;
         let refused = recording.hooks.then(|| attach_hooks(&mut ebpf, &btf));
         let sees_renames =
             refused.as_ref().is_some_and(|refused| !refused.iter().any(|name| name == RENAME_HOOK));
@@ -171,7 +176,8 @@ impl Probes {
         };
         probes.tune(recording.all_syscalls, capture)?;
         probes.adopt(settings.cookie)?;
-        drop((btf, raw));
+        drop((btf, types));
+        drop(raw);
         // SAFETY: it only gives back free pages, here the many that the kernel's BTF took.
         unsafe { libc::malloc_trim(0) };
         Ok((probes, logger))
@@ -236,6 +242,21 @@ fn streams(capture: &Capture) -> u32 {
         (stream::ENVIRONMENT, capture.environments),
     ];
     wanted.into_iter().map(|(stream, is_wanted)| u32::from(is_wanted) << stream).sum()
+}
+
+/// aya begins by parsing all of the kernel's BTF, for relocations that the probes do not have.
+/// That would be a quarter of the sensor's start, so it begins in a thread that can open no file.
+fn loader<'a>() -> EbpfLoader<'a> {
+    let blind = || {
+        let opens = [libc::SYS_open, libc::SYS_openat].map(|call| (call, Vec::new()));
+        let missing = SeccompAction::Errno(libc::ENOENT as u32);
+        let filter =
+            SeccompFilter::new(opens.into(), SeccompAction::Allow, missing, TargetArch::x86_64);
+        // If the kernel has no seccomp, it is only slower.
+        let _ = filter.and_then(BpfProgram::try_from).map(|it| seccompiler::apply_filter(&it));
+        EbpfLoader::new()
+    };
+    std::thread::scope(|scope| scope.spawn(blind).join().expect("it does not panic"))
 }
 
 fn ring(map: Option<&Map>) -> Result<Ring> {

@@ -27,9 +27,31 @@ use Trend::{Falls, Fixed, Rises, Unknown};
 pub struct Shape {
     /// Whether each row of the answer comes of one event, whatever the others are.
     pub is_per_row: bool,
-    pub needs_every_step: bool,
+    pub needs: Needs,
     reads_events: bool,
     columns: Vec<Trend>,
+}
+
+/// Which steps must have hits for a plan to give any row. It names each once, in the plan's order.
+#[derive(Clone)]
+pub enum Needs {
+    Step,
+    All(Vec<Needs>),
+    Any(Vec<Needs>),
+}
+
+impl Needs {
+    pub const NOTHING: Self = Self::All(Vec::new());
+
+    /// `has_hits` has a flag for each step.
+    pub fn are_met(&self, has_hits: &mut impl Iterator<Item = bool>) -> bool {
+        let mut met = |parts: &[Self]| parts.iter().filter(|it| it.are_met(has_hits)).count();
+        match self {
+            Self::All(parts) => met(parts) == parts.len(),
+            Self::Any(parts) => met(parts) > 0,
+            Self::Step => has_hits.next().unwrap_or(false),
+        }
+    }
 }
 
 impl Shape {
@@ -64,7 +86,7 @@ pub fn of(plan: &LogicalPlan) -> Option<Shape> {
     if !reads_events || event_table(plan).is_some() {
         return Some(Shape {
             is_per_row: reads_events,
-            needs_every_step: reads_events,
+            needs: if reads_events { Needs::Step } else { Needs::NOTHING },
             reads_events,
             columns: fixed(),
         });
@@ -96,7 +118,7 @@ pub fn of(plan: &LogicalPlan) -> Option<Shape> {
         LogicalPlan::Join(it) => joined(it, input, inputs.remove(0)),
         LogicalPlan::Union(_) => Some(inputs.into_iter().fold(input, |all, next| Shape {
             is_per_row: all.is_per_row && next.is_per_row,
-            needs_every_step: false,
+            needs: Needs::Any(vec![all.needs, next.needs]),
             reads_events,
             columns: all.columns.iter().zip(&next.columns).map(|(a, b)| together(*a, *b)).collect(),
         })),
@@ -178,7 +200,10 @@ fn grouped(plan: &Aggregate, input: Shape) -> Option<Shape> {
     Some(Shape {
         is_per_row: false,
         // With no groups there is a row even of nothing.
-        needs_every_step: input.needs_every_step && !plan.group_expr.is_empty(),
+        needs: match plan.group_expr[..] {
+            [] => Needs::Any(vec![input.needs.clone(), Needs::NOTHING]),
+            _ => input.needs.clone(),
+        },
         reads_events: true,
         columns: plan
             .group_expr
@@ -211,10 +236,10 @@ fn joined(plan: &Join, left: Shape, right: Shape) -> Option<Shape> {
         JoinType::LeftMark if is_settled(&right) => [&left.columns[..], &[Fixed]].concat(),
         _ => return None,
     };
-    let mut sides = [&left, &right].into_iter().filter(|side| side.reads_events);
+    let sides = [&left, &right].into_iter().filter(|side| side.reads_events);
     Some(Shape {
         is_per_row: sides.clone().count() == 1 && sides.clone().all(|side| side.is_per_row),
-        needs_every_step: sides.all(|side| side.needs_every_step),
+        needs: Needs::All(sides.map(|side| side.needs.clone()).collect()),
         reads_events: true,
         columns,
     })

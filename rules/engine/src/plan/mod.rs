@@ -5,6 +5,7 @@ mod catalog;
 mod growth;
 mod memory;
 mod needles;
+mod outline;
 mod patterns;
 mod query;
 mod step;
@@ -21,6 +22,8 @@ use datafusion::execution::SessionState;
 use datafusion::logical_expr::ScalarUDF;
 use datafusion::logical_expr::{Expr, LogicalPlan, Volatility};
 
+use growth::Needs;
+pub use outline::{Outline, Planned};
 pub use query::{Candidate, Query};
 pub use step::{ORIGIN, Step};
 
@@ -32,8 +35,6 @@ pub enum Mode {
         length: Duration,
         /// Whether more rows can only give more keys, so that one run can clear many windows.
         only_grows: bool,
-        /// Whether it gives nothing until each step has a hit.
-        needs_every_step: bool,
     },
     /// Once, on the whole session.
     AtEnd,
@@ -50,15 +51,18 @@ impl Mode {
     }
 }
 
+/// Each step's table, and the columns that its hits have.
+type Shape = Vec<(&'static str, Vec<usize>)>;
+
 pub struct Plan {
     pub mode: Mode,
     pub steps: Vec<Step>,
+    pub needs: Needs,
     pub query: Query,
 }
 
 impl Plan {
-    /// Hits that one plan has kept fit another only if this is the same.
-    pub fn shape(&self) -> Vec<(&'static str, Vec<usize>)> {
+    fn shape(&self) -> Shape {
         self.steps.iter().map(|step| (step.table.name, step.kept.clone())).collect()
     }
 
@@ -80,6 +84,7 @@ fn has_content(table: &porthole_schema::Table, columns: &[usize]) -> bool {
         .any(|(index, it)| columns.contains(&index) && table.is_content(it.name))
 }
 
+#[derive(Clone)]
 pub struct Planner {
     state: Arc<SessionState>,
 }
@@ -101,6 +106,7 @@ impl Planner {
         let plan = self.state.optimize(&plan.data)?;
 
         let shape = growth::of(&plan);
+        let needs = shape.as_ref().map_or(Needs::NOTHING, |it| it.needs.clone());
         let key = plan.schema().maybe_index_of_column(&Column::from_name("key"));
         let mode = match (shape, window) {
             (Some(shape), _) if shape.is_per_row => Mode::Filter,
@@ -110,8 +116,7 @@ impl Planner {
             }
             (shape, Some(length)) => {
                 let shape = shape.filter(|shape| key.is_some_and(|key| shape.is_fixed(key)));
-                let needs_every_step = shape.as_ref().is_some_and(|shape| shape.needs_every_step);
-                Mode::Window { length, only_grows: shape.is_some(), needs_every_step }
+                Mode::Window { length, only_grows: shape.is_some() }
             }
         };
         let mut steps = Vec::new();
@@ -131,6 +136,7 @@ impl Planner {
         Ok(Plan {
             mode,
             steps,
+            needs,
             query: Query::new(rest.data, self.state.clone(), matches!(mode, Mode::Filter)),
         })
     }

@@ -169,3 +169,22 @@ fn every_built_in_rule_is_described_and_takes_the_fast_way() {
         assert!(matches!(kind, "filter" | "window"), "{} is of the kind `{kind}`", rule.id);
     }
 }
+
+#[test]
+fn each_arm_of_a_union_is_found_while_the_others_have_no_rows() {
+    let sql = "select 'joined' as key, 'joined' as summary, f.seq from files f join connections c on c.pid = f.pid
+        union all select 'counted', 'counted', e.seq from execs e, (select count(*) as n from dns) where n >= 0
+        union all select 'alone', 'alone', seq from traffic";
+    let pack = pack(&[("arms.sql", &rule("9s", sql))]);
+    for (tables, found) in [
+        (&["files", "connections"][..], &["joined"][..]),
+        (&["files"], &[]),
+        (&["dns"], &[]),
+        (&["execs"], &["counted"]),
+        (&["connections", "traffic"], &["alone"]),
+    ] {
+        let judgement =
+            judge(&pack, [&rows(tables.iter().map(|it| format!("{it} {{\"pid\": 7}}")))]);
+        assert_eq!(Vec::from_iter(own(&judgement).iter().map(|it| it.3)), found, "{tables:?}");
+    }
+}
