@@ -74,7 +74,13 @@ fn compact(server: &Server) -> Result<(), Box<dyn Error>> {
     if let Some(age) = server.settings().keep_local.filter(|_| server.member.remote().is_some()) {
         Keeper { store: &server.member, actor: porthole_runtime::caller().name }.offload(age)?;
     }
-    server.record.compact()?.damaged.into_iter().next().map_or(Ok(()), |damage| Err(damage.into()))
+    server
+        .record
+        .merge_small_files()?
+        .damaged
+        .into_iter()
+        .next()
+        .map_or(Ok(()), |damage| Err(damage.into()))
 }
 
 /// The rules had not seen the last rows of a session whose recorder died.

@@ -1,6 +1,7 @@
 //! The record proves itself, and outlives faults.
 
 mod lifetime;
+mod released;
 mod strain;
 mod tampering;
 mod trails;

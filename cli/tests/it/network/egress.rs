@@ -257,6 +257,17 @@ fn on_a_tap_a_server_in_the_guest_can_be_reached_and_nothing_denied_gets_out_onc
 }
 
 #[test]
+fn a_host_with_no_route_to_its_resolver_still_answers_its_own_names() {
+    world::within(|_| {
+        let lab = lab();
+        lab.write("offline.toml", "[egress]\nresolver = '203.0.113.53'\nallow = ['api.test:80']");
+        let options = ["--probes", "off", "--policy", "offline.toml", "--gateway", "model.test"];
+        let script = "getent hosts model.test | grep -q ^198.18 && ! getent hosts api.test";
+        succeed(&mut lab.shell(&options, script));
+    });
+}
+
+#[test]
 fn a_mistake_is_named_before_anything_runs() {
     world::within(|_| {
         let lab = lab();

@@ -25,7 +25,17 @@ fn extent(state: &State) -> (usize, u64) {
 }
 
 impl Store {
+    /// It also writes the catalogue anew, which mends either copy, and holds up commits meanwhile.
     pub fn compact(&self) -> Result<Compaction> {
+        self.merge_and(|it| it.rewrite_catalogue())
+    }
+
+    /// For a server, which does it again and again.
+    pub fn merge_small_files(&self) -> Result<Compaction> {
+        self.merge_and(|_| Ok(()))
+    }
+
+    fn merge_and(&self, then: fn(&mut Transaction) -> Result<()>) -> Result<Compaction> {
         if self.fleet.is_some() {
             return self.compact_fleet();
         }
@@ -69,7 +79,7 @@ impl Store {
                 Err(error @ Error::Damaged { .. }) => damaged.push(error),
                 other => other?,
             }
-            Transaction::begin(self, catalogue)?.rewrite_catalogue()?;
+            then(&mut Transaction::begin(self, catalogue)?)?;
             match self.sweep_blobs() {
                 Err(error @ Error::Refused(_)) => damaged.push(error),
                 other => other?,

@@ -230,7 +230,8 @@ impl Flows {
                 }
             }
             None => match socket_to(peer)
-                .and_then(|mut it| watch(&mut it, Interest::READABLE).map(|()| it))
+                .and_then(|mut it| watch(&mut it, Interest::READABLE).map(|()| Some(it)))
+                .or_else(|error| if ends.peer == RESOLVER { Ok(None) } else { Err(error) })
             {
                 Ok(socket) => {
                     self.make_room_for_association(judge);

@@ -19,7 +19,8 @@ const DATAGRAMS_AT_ONCE: usize = 64;
 pub struct Association {
     pub flow: Flow,
     pub last_used: Instant,
-    peer: UdpSocket,
+    /// `None` if the host has no route to its resolver. The judge answers some names by itself.
+    peer: Option<UdpSocket>,
     /// What the guest is told if the peer's port turns out to be closed.
     refusal: Option<Vec<u8>>,
 }
@@ -35,12 +36,12 @@ pub fn socket_to(peer: SocketAddr) -> io::Result<UdpSocket> {
 }
 
 impl Association {
-    pub fn new(flow: Flow, first: &Packet, peer: UdpSocket) -> Self {
+    pub fn new(flow: Flow, first: &Packet, peer: Option<UdpSocket>) -> Self {
         Self { flow, last_used: Instant::now(), peer, refusal: first.refusal() }
     }
 
     pub fn turn_to(&self, peer: SocketAddr) {
-        let _ = self.peer.connect(peer);
+        let _ = self.peer.as_ref().map(|it| it.connect(peer));
     }
 
     pub fn is_idle(&self) -> bool {
@@ -50,10 +51,10 @@ impl Association {
     pub fn receive(&mut self, payload: &[u8], judge: &mut Judge, outlet: &mut Outlet) {
         self.last_used = Instant::now();
         match if self.flow.is_dns() { judge.ask(&self.flow, payload) } else { Course::Pass } {
-            Course::Pass => match self.peer.send(payload) {
-                Ok(length) => self.flow.bytes[FROM_GUEST] += length as u64,
-                Err(error) if error.kind() == ErrorKind::WouldBlock => {}
-                Err(_) => outlet.send(self.refusal.clone()),
+            Course::Pass => match self.peer.as_ref().map(|it| it.send(payload)) {
+                Some(Ok(length)) => self.flow.bytes[FROM_GUEST] += length as u64,
+                Some(Err(error)) if error.kind() == ErrorKind::WouldBlock => {}
+                _ => outlet.send(self.refusal.clone()),
             },
             Course::Reply(reply) => self.deliver(&reply, outlet),
             Course::Drop => {}
@@ -64,7 +65,8 @@ impl Association {
     pub fn pump(&mut self, judge: &mut Judge, outlet: &mut Outlet) -> bool {
         let mut room = [0; 1 << 16];
         for _ in 0..DATAGRAMS_AT_ONCE {
-            match self.peer.recv(&mut room) {
+            let Some(peer) = &self.peer else { return false };
+            match peer.recv(&mut room) {
                 Ok(length) => {
                     if self.flow.is_dns() {
                         judge.hear(&self.flow, &room[..length]);
