@@ -179,8 +179,9 @@ pub fn run(
 }
 
 impl<'a> Bench<'a> {
+    /// With the library path that cargo sets, every program would start by trying dozens of missing files.
     fn bare(&self) -> Cmd<'a> {
-        as_root(self.sh, "env")
+        as_root(self.sh, "env").env_remove("LD_LIBRARY_PATH")
     }
 
     /// The start of a command for [`Self::cost`].
